@@ -1,0 +1,141 @@
+"""The table of names: every spelling of every format leads to its one DataType."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anyfold.dtypes.core import NATIVE, DataType, Kind, string
+
+DTypeLike: TypeAlias = Any
+"""A DataType, a name, a Python number type, or a dtype of NumPy, ml_dtypes or PyTorch."""
+
+MAX_NAME_LENGTH = 200
+
+table_lock = threading.RLock()
+"""Held while a format is defined, so that no thread sees it half made."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=table_lock.acquire,
+        after_in_parent=table_lock.release,
+        after_in_child=table_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+# These three are keyed in lower case.
+_types: dict[str, DataType] = {}
+_aliases: dict[str, str] = {}
+_families: list[tuple[re.Pattern[str], Callable[[re.Match[str]], object]]] = []
+_examples: list[str] = []
+
+# Lower-case spellings that two ecosystems read differently.
+_AMBIGUOUS = {
+    "i8": "int64 to NumPy and int8 to safetensors",
+    "u8": "uint64 to NumPy and uint8 to safetensors",
+    "f4": "float32 to NumPy and float4_e2m1fn to safetensors",
+    "f16": "float128 to NumPy and float16 to safetensors",
+    "float": "float64 to NumPy and float32 to PyTorch",
+}
+_NUMPY_CODE = re.compile(r"[<>=|]?[iuf][1248]")
+_CUSTOM = re.compile(r"custom\[(.+)\](\d{0,3})", re.IGNORECASE | re.DOTALL | re.ASCII)
+
+
+def add_type(data_type: DataType) -> None:
+    """Enter a format under its name, in place of any that had it."""
+    _types[data_type.name.lower()] = data_type
+
+
+def add_aliases(name: str, *aliases: str) -> None:
+    """Add other spellings of a name."""
+    _aliases.update(dict.fromkeys((alias.lower() for alias in aliases), name.lower()))
+
+
+def add_family(
+    pattern: str, define: Callable[[re.Match[str]], object], examples: Iterable[str] = ()
+) -> None:
+    """Have `define` register a format when a name that matches `pattern` is first asked for.
+
+    `examples` are offered to users who misspell a name.
+    """
+    _families.append((re.compile(pattern, re.ASCII), define))
+    _examples.extend(examples)
+
+
+def find(name: str) -> DataType | None:
+    """The format with this name or alias, in any letter case."""
+    key = _aliases.get(name.lower(), name.lower())
+    with table_lock:
+        if key not in _types:
+            for pattern, define in _families:
+                if match := pattern.fullmatch(key):
+                    define(match)
+                    key = _aliases.get(key, key)
+                    break
+        return _types.get(key)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether `dtype` reads this name as something other than a format's own name."""
+    key = name.lower()
+    return key in _aliases or key in _AMBIGUOUS or _NUMPY_CODE.fullmatch(key) is not None
+
+
+def dtype(spec: DTypeLike) -> DataType:
+    """The DataType that `spec` stands for.
+
+    >>> dtype("FP16") is dtype(np.float16)
+    True
+    """
+    if isinstance(spec, DataType):
+        return spec
+    if isinstance(spec, str):
+        return _parse(spec)
+    if isinstance(getattr(spec, "dtype", None), DataType):  # a format's definition
+        return dtype(spec.dtype)
+    if type(spec).__module__ == "torch" and type(spec).__name__ == "dtype":
+        return _parse(str(spec).removeprefix("torch."))
+    if not isinstance(spec, np.dtype | type):
+        raise TypeError(f"expected a dtype or the name of one, not {spec!r:.60}")
+    numpy_type = np.dtype(spec)
+    if numpy_type.kind in "SUT":
+        return string
+    if (found := find(numpy_type.name)) is None:
+        raise TypeError(f"{numpy_type} is not a real number format that float64 can hold")
+    return found
+
+
+def _parse(name: str) -> DataType:
+    if len(name) > MAX_NAME_LENGTH + len("custom[]64"):
+        raise ValueError(f"a dtype's name has at most {MAX_NAME_LENGTH} characters")
+    if name in _AMBIGUOUS:
+        raise ValueError(f"dtype {name!r} means {_AMBIGUOUS[name]}; write the one you mean")
+    if _NUMPY_CODE.fullmatch(name) and not name.endswith("f1"):
+        return dtype(np.dtype(name))
+    if match := _CUSTOM.fullmatch(name):
+        found = _parse(match[1])
+        if match[2] and int(match[2]) != found.bits:
+            raise ValueError(f"{found} has {found.bits} bits, not the {match[2]} of {name!r}")
+        return found
+    if (known := find(name)) is not None:
+        return known
+    spellings = {*_types, *_aliases, *_examples}
+    nearest = difflib.get_close_matches(name.lower(), spellings, cutoff=0.5)
+    advice = f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+    raise ValueError(f"unknown dtype {name!r}{advice}")
+
+
+for _native in (*NATIVE, string):
+    add_type(_native)
+    if _native.is_integer:
+        add_aliases(_native.name, f"{'i' if _native.kind is Kind.INT else 'u'}{_native.bits}")
+    elif _native.is_float:
+        add_aliases(_native.name, f"f{_native.bits}", f"fp{_native.bits}")
+add_aliases("float16", "half")
+add_aliases("float32", "single")
+add_aliases("float64", "double")
+add_aliases("string", "bytes", "str")

@@ -1,0 +1,522 @@
+"""Expression nodes that may stand at both the tensor level and the loop level.
+
+Expressions are pure and form a graph: a node that is used twice is computed once. Each node
+works out its type when it is made, and refuses operands that do not fit. These nodes work
+element by element on scalars, vectors and tensors alike, and tensors broadcast as in NumPy.
+Nothing is undefined, and no float operation is reordered or fused.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Sequence
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+from attrs import field, frozen
+
+from anyfold import dtypes
+from anyfold.dtypes import DataType, DTypeLike, Kind
+from anyfold.ir import rules
+from anyfold.ir.node import IRTypeError, Node, node
+from anyfold.ir.operators import Operators
+from anyfold.ir.types import (
+    IncompleteType,
+    PrimType,
+    Shape,
+    TensorType,
+    TupleType,
+    Type,
+    as_element_type,
+    prim_type,
+)
+
+
+@node
+class Expr(Node, Operators):
+    """A value. Python's operators build nodes from it, `==` included; it hashes by identity."""
+
+    type: Type = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "type", self.infer_type())
+
+    def infer_type(self) -> Type:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DataType:
+        dtype = getattr(self.type, "dtype", None)
+        if not isinstance(dtype, DataType):
+            raise IRTypeError(f"a value of type {self.type} has no known dtype")
+        return dtype
+
+    @property
+    def shape(self) -> Shape:
+        shape = () if isinstance(self.type, PrimType) else getattr(self.type, "shape", None)
+        if not isinstance(shape, tuple):
+            raise IRTypeError(f"a value of type {self.type} has no known shape")
+        return shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def lanes(self) -> int:
+        return self.type.lanes if isinstance(self.type, PrimType) else 1
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "an IR expression has no truth value until it runs: use ir.where(condition, a, b) "
+            "for `if`, and & | ~ for `and`, `or` and `not`"
+        )
+
+    __hash__ = object.__hash__
+
+
+def _as_type(value: Type | DTypeLike | None) -> Type:
+    if value is None:
+        return IncompleteType()
+    if isinstance(value, Type) and getattr(value, "kind", None) != "dtype":
+        return value
+    return prim_type(as_element_type(value))
+
+
+@frozen(eq=False, repr=False)
+class Var(Expr):
+    """A variable. Two are the same only if they are one object; the name is for people."""
+
+    name: str
+    annotation: Type = field(default=None, converter=_as_type)
+
+    def infer_type(self) -> Type:
+        return self.annotation
+
+
+@frozen(eq=False, repr=False)
+class IntImm(Expr):
+    """A constant of a native integer type, or a bool."""
+
+    of: DataType = field(converter=dtypes.dtype)
+    value: int = field(converter=operator.index)
+
+    def infer_type(self) -> Type:
+        if self.of.is_custom or not (self.of.is_integer or self.of.is_bool):
+            raise IRTypeError(f"IntImm needs a native integer type, not {self.of}")
+        limits = self.of.limits
+        if not limits.min <= self.value <= limits.max:
+            raise OverflowError(f"the constant {self.value} does not fit {self.of}")
+        return prim_type(self.of)
+
+
+@frozen(eq=False, repr=False)
+class FloatImm(Expr):
+    """A constant of a native float or of any custom format: `value`, rounded to that format."""
+
+    of: DataType = field(converter=dtypes.dtype)
+    value: float = field(converter=float)
+
+    def infer_type(self) -> Type:
+        if not (self.of.is_float or self.of.is_custom):
+            raise IRTypeError(f"FloatImm needs a float or a custom format, not {self.of}")
+        return prim_type(self.of)
+
+
+@node
+class Extreme(Expr):
+    of: DataType
+
+    def infer_type(self) -> Type:
+        return prim_type(rules.number(self.of, type(self).__name__))
+
+
+@node
+class MinValue(Extreme):
+    """The least value of a format, which is -inf where it has one."""
+
+
+@node
+class MaxValue(Extreme):
+    """The greatest value of a format, which is +inf where it has one."""
+
+
+@node
+class Binary(Expr):
+    """An operation on two values of one format. Integers wrap; others round to nearest even."""
+
+    symbol: ClassVar[str]
+    a: Expr
+    b: Expr
+
+    def infer_type(self) -> Type:
+        return rules.elementwise(self.operand_dtype(), self.a, self.b)
+
+    def operand_dtype(self) -> DataType:
+        return rules.common_dtype(type(self).__name__, self.a, self.b)
+
+
+@node
+class Arithmetic(Binary):
+    def operand_dtype(self) -> DataType:
+        dtype = Binary.operand_dtype(self)
+        if dtype.is_bool:
+            raise IRTypeError(f"{type(self).__name__} is not defined on bool; cast it first")
+        return dtype
+
+
+@node
+class Add(Arithmetic):
+    symbol = "+"
+
+
+@node
+class Sub(Arithmetic):
+    symbol = "-"
+
+
+@node
+class Mul(Arithmetic):
+    symbol = "*"
+
+
+@node
+class Div(Arithmetic):
+    """Division. Integers round toward -inf, and give 0 where `b` is 0."""
+
+    symbol = "/"
+
+
+@node
+class Mod(Arithmetic):
+    """The remainder with the sign of `b`, as in Python. Integers give 0 where `b` is 0."""
+
+    symbol = "%"
+
+
+@node
+class Min(Binary):
+    """The lesser value. NaN wins over any number, and -0 is less than +0."""
+
+    symbol = "min"
+
+
+@node
+class Max(Binary):
+    """The greater value. NaN wins over any number, and +0 is greater than -0."""
+
+    symbol = "max"
+
+
+@node
+class Comparison(Binary):
+    """A bool. With a NaN on either side, only NE holds."""
+
+    def infer_type(self) -> Type:
+        self.operand_dtype()
+        return rules.elementwise(dtypes.bool_, self.a, self.b)
+
+
+@node
+class EQ(Comparison):
+    symbol = "=="
+
+
+@node
+class NE(Comparison):
+    symbol = "!="
+
+
+@node
+class LT(Comparison):
+    symbol = "<"
+
+
+@node
+class LE(Comparison):
+    symbol = "<="
+
+
+@node
+class GT(Comparison):
+    symbol = ">"
+
+
+@node
+class GE(Comparison):
+    symbol = ">="
+
+
+@node
+class Bitwise(Binary):
+    def operand_dtype(self) -> DataType:
+        dtype = Binary.operand_dtype(self)
+        if dtype.is_custom or dtype.is_float or (dtype.is_bool and isinstance(self, Shift)):
+            raise IRTypeError(
+                f"{type(self).__name__} needs native integers, not {dtype}; "
+                "ir.reinterpret gives a value's bits"
+            )
+        return dtype
+
+
+@node
+class BitAnd(Bitwise):
+    symbol = "&"
+
+
+@node
+class BitOr(Bitwise):
+    symbol = "|"
+
+
+@node
+class BitXor(Bitwise):
+    symbol = "^"
+
+
+@node
+class Shift(Bitwise):
+    """A shift by `b` read as unsigned. Shifting every bit out leaves 0, or the sign."""
+
+
+@node
+class ShiftLeft(Shift):
+    symbol = "<<"
+
+
+@node
+class ShiftRight(Shift):
+    symbol = ">>"
+
+
+class Rounding(enum.StrEnum):
+    NEAREST_EVEN = "nearest_even"
+    NEAREST_AWAY = "nearest_away"
+    TOWARD_ZERO = "toward_zero"
+    UP = "up"
+    DOWN = "down"
+    ODD = "odd"
+    STOCHASTIC = "stochastic"
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise ValueError(f"unknown rounding {value!r}; choose from {', '.join(cls)}")
+
+
+class Overflow(enum.StrEnum):
+    SATURATE = "saturate"
+    NAN = "nan"
+    WRAP = "wrap"
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise ValueError(f"unknown overflow {value!r}; choose from {', '.join(cls)}")
+
+
+@frozen(eq=False, repr=False)
+class Cast(Expr):
+    """`value` in another format, rounded once.
+
+    With no rounding or overflow named, the format's own apply. Those of a native integer are
+    `astype`'s: it wraps an integer, and truncates and saturates a float, NaN giving 0.
+    Stochastic rounding draws on `random`, a uniform uint32.
+    """
+
+    to: DataType = field(converter=dtypes.dtype)
+    value: Expr
+    rounding: Rounding | None = None
+    overflow: Overflow | None = None
+    random: Expr | None = None
+
+    def infer_type(self) -> Type:
+        rules.common_dtype("Cast", self.value)
+        rules.number(self.to, "Cast")
+        if (self.rounding == Rounding.STOCHASTIC) != (self.random is not None):
+            raise IRTypeError("a Cast takes random bits if and only if it rounds stochastically")
+        if self.random is None:
+            return rules.elementwise(self.to, self.value)
+        rules.expect(self.random, dtypes.uint32, "a Cast's random bits")
+        return rules.elementwise(self.to, self.value, self.random)
+
+    @property
+    def has_mode(self) -> bool:
+        return self.rounding is not None or self.overflow is not None
+
+
+@frozen(eq=False, repr=False)
+class Reinterpret(Expr):
+    """The same bits, read as another format of the same size."""
+
+    to: DataType = field(converter=dtypes.dtype)
+    value: Expr
+
+    def infer_type(self) -> Type:
+        source = self.value.dtype
+        if self.to.itemsize != source.itemsize or self.to.is_bool or source.is_bool:
+            raise IRTypeError(
+                f"cannot reinterpret {source} as {self.to}: they must be numbers of one size"
+            )
+        return rules.elementwise(self.to, self.value)
+
+
+@node
+class Select(Expr):
+    """One of two values. Both are computed."""
+
+    condition: Expr
+    if_true: Expr
+    if_false: Expr
+
+    def infer_type(self) -> Type:
+        rules.expect(self.condition, dtypes.bool_, "a Select's condition")
+        dtype = rules.common_dtype("Select", self.if_true, self.if_false)
+        return rules.elementwise(dtype, self.condition, self.if_true, self.if_false)
+
+
+@node
+class Let(Expr):
+    """`body`, in which `var` stands for `value`."""
+
+    var: Var
+    value: Expr
+    body: Expr
+
+    def infer_type(self) -> Type:
+        return self.body.type
+
+
+@frozen
+class Signature:
+    """How many operands an intrinsic takes, all of one format, and which kinds of format."""
+
+    arity: int
+    kinds: tuple[Kind, ...] = (Kind.FLOAT,)
+    returns: DataType | None = None
+
+
+_INTEGERS = (Kind.INT, Kind.UINT)
+INTRINSICS = {
+    "neg": Signature(1, (*_INTEGERS, Kind.FLOAT)),
+    "abs": Signature(1, (*_INTEGERS, Kind.FLOAT)),
+    "isnan": Signature(1, (*_INTEGERS, Kind.FLOAT, Kind.BOOL), dtypes.bool_),
+    "copysign": Signature(2),
+    "fma": Signature(3),  # a * b + c, rounded once
+    "multiply_add": Signature(3),  # a * b + c, rounded once or twice, whichever is faster
+    "clz": Signature(1, _INTEGERS),  # leading zero bits; of 0, the width
+    "byteswap": Signature(1, _INTEGERS),
+    **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "rint"), Signature(1)),
+}
+
+
+@node
+class Intrinsic(Expr):
+    """A call of one of the compiler's own functions, which `INTRINSICS` lists."""
+
+    name: str
+    args: Sequence[Expr]
+
+    def infer_type(self) -> Type:
+        signature = INTRINSICS.get(self.name)
+        if signature is None:
+            raise IRTypeError(f"unknown intrinsic {self.name!r}; there are {', '.join(INTRINSICS)}")
+        if len(self.args) != signature.arity:
+            raise IRTypeError(f"{self.name} takes {signature.arity} operands, not {len(self.args)}")
+        dtype = rules.common_dtype(self.name, *self.args)
+        if dtype.kind not in signature.kinds:
+            raise IRTypeError(f"{self.name} is not defined on {dtype}")
+        return rules.elementwise(signature.returns or dtype, *self.args)
+
+
+@frozen
+class Extern:
+    """A C function in this process. It must be pure, and safe to call from several threads."""
+
+    address: int
+    name: str = field(eq=False)
+    owner: object = field(eq=False, repr=False)  # keeps the code at `address` loaded
+
+
+@node
+class ExternCall(Expr):
+    """A call of a C function on native scalars, made once for each element."""
+
+    function: Extern
+    returns: DataType
+    args: Sequence[Expr]
+
+    def infer_type(self) -> Type:
+        for dtype in (self.returns, *(arg.dtype for arg in self.args)):
+            if dtype not in dtypes.NATIVE or dtype is dtypes.float16:
+                raise IRTypeError(f"C has no portable type for {dtype}")
+        return rules.elementwise(self.returns, *self.args)
+
+
+@frozen
+class LookupTable:
+    """Constants of one native type, kept as their bytes so that tables compare by value."""
+
+    dtype: DataType
+    data: bytes = field(repr=False)
+
+    @property
+    def entries(self) -> np.ndarray[Any, Any]:
+        return np.frombuffer(self.data, self.dtype.numpy)
+
+
+@node
+class Lookup(Expr):
+    """An entry of a constant table. An index past its end gives the last entry."""
+
+    table: LookupTable
+    index: Expr
+
+    def infer_type(self) -> Type:
+        if self.index.dtype.kind is not Kind.UINT or self.index.dtype.is_custom:
+            raise IRTypeError(f"a table's index is a native unsigned integer, not {self.index.type}")
+        if not self.table.data:
+            raise IRTypeError("a table needs at least one entry")
+        return rules.elementwise(self.table.dtype, self.index)
+
+
+@node
+class Tuple(Expr):
+    fields: Sequence[Expr]
+
+    def infer_type(self) -> Type:
+        return TupleType([item.type for item in self.fields])
+
+
+@node
+class TupleGetItem(Expr):
+    tuple_value: Expr
+    index: int
+
+    def infer_type(self) -> Type:
+        whole = self.tuple_value.type
+        if not isinstance(whole, TupleType | TensorType | PrimType):
+            return IncompleteType()
+        if not isinstance(whole, TupleType) or not 0 <= self.index < len(whole.fields):
+            raise IRTypeError(f"a value of type {whole} has no field {self.index}")
+        return whole.fields[self.index]
+
+
+@frozen
+class Failure:
+    """An exception that a kernel can ask its caller to raise."""
+
+    exception: type[Exception]
+    message: str
+
+
+@node
+class Check(Expr):
+    """`value`. If `condition` is false anywhere, the kernel runs on and its call raises `error`."""
+
+    condition: Expr
+    error: Failure
+    value: Expr
+
+    def infer_type(self) -> Type:
+        rules.expect(self.condition, dtypes.bool_, "a Check's condition")
+        return rules.elementwise(self.value.dtype, self.condition, self.value)

@@ -1,0 +1,42 @@
+"""The processor that code is compiled for, as much of it as the passes need to know."""
+
+from __future__ import annotations
+
+from attrs import field, frozen
+
+TARGET_KINDS = ("llvm", "cuda")
+
+
+@frozen(cache_hash=True)
+class Target:
+    """A processor, in LLVM's names. `features` lists all that it has, such as "avx2".
+
+    `kind` is the first part of the lowering keys that are tried for it.
+    """
+
+    triple: str
+    cpu: str = "generic"
+    features: frozenset[str] = field(default=frozenset(), converter=frozenset)
+    kind: str = "llvm"
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of one vector register."""
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def has_fma(self) -> bool:
+        return self.is_arm or "fma" in self.features
+
+    @property
+    def converts_float16(self) -> bool:
+        """Whether one instruction converts between float16 and float32."""
+        return self.is_arm or "f16c" in self.features

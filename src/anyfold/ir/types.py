@@ -1,0 +1,279 @@
+"""Type nodes.
+
+Type variables and holes are equal by identity, function types up to the names of their
+parameters, and all other types by structure.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+from attrs import field, frozen
+
+from anyfold import dtypes
+from anyfold.dtypes import DataType
+from anyfold.ir.node import IRTypeError, Node, node
+
+MAX_RANK = 64
+
+
+class TypeKind(enum.StrEnum):
+    """What a type variable or a hole stands for."""
+
+    TYPE = "type"
+    DTYPE = "dtype"
+    SHAPE = "shape"
+    DIM = "dim"
+    CONSTRAINT = "constraint"
+    ADT = "adt"
+
+
+class Type(Node):
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            type(other) is type(self) and self.field_values() == other.field_values()
+        )
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self.field_values()))
+
+
+class Unique(Type):
+    """A type that equals only itself, whatever its fields."""
+
+    __slots__ = ()
+    kind: TypeKind
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = object.__hash__
+
+
+@frozen(eq=False, repr=False)
+class TypeVar(Unique):
+    """A parameter of generic code: a type, a dtype, a shape or one dimension."""
+
+    name: str
+    kind: TypeKind = field(default=TypeKind.TYPE, converter=TypeKind)
+
+
+@frozen(eq=False, repr=False)
+class GlobalTypeVar(Unique):
+    """The name of an algebraic data type. A TypeData defines it and a TypeCall applies it."""
+
+    name: str
+    kind: TypeKind = field(default=TypeKind.ADT, converter=TypeKind)
+
+
+@frozen(eq=False, repr=False)
+class IncompleteType(Unique):
+    """A hole that inference fills."""
+
+    kind: TypeKind = field(default=TypeKind.TYPE, converter=TypeKind)
+
+
+@node
+class DimExpr(Type):
+    """Arithmetic on dimensions. Write `dim("n") * 2 + 1` to build one."""
+
+    OPERATORS: ClassVar[Mapping[str, Callable[[int, int], int]]] = {
+        "+": operator.add,
+        "-": operator.sub,
+        "*": operator.mul,
+        "//": operator.floordiv,
+        "min": min,
+        "max": max,
+    }
+
+    op: str
+    a: Dim
+    b: Dim
+
+    def __add__(self, other: Dim) -> Dim:
+        return combine_dims("+", self, other)
+
+    def __sub__(self, other: Dim) -> Dim:
+        return combine_dims("-", self, other)
+
+    def __mul__(self, other: Dim) -> Dim:
+        return combine_dims("*", self, other)
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return combine_dims("//", self, other)
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return combine_dims("-", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Dim: TypeAlias = int | str | DimExpr | Unique
+"""The length of an axis: a number, a name, an expression of them, or a variable of kind dim."""
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def dim(name: str) -> DimExpr:
+    """A named dimension in a form that takes Python's arithmetic."""
+    return DimExpr("+", name, 0)
+
+
+def combine_dims(op: str, a: Dim, b: Dim) -> Dim:
+    """`a op b`, folded where that is plain."""
+    a, b = _as_dim(a), _as_dim(b)
+    if isinstance(a, int) and isinstance(b, int):
+        return DimExpr.OPERATORS[op](a, b)
+    if (op, b) in (("+", 0), ("-", 0), ("*", 1), ("//", 1)):
+        return a
+    return b if (op, a) in (("+", 0), ("*", 1)) else DimExpr(op, a, b)
+
+
+def element_count(shape: Iterable[Dim]) -> Dim:
+    count: Dim = 1
+    for extent in shape:
+        count = combine_dims("*", count, extent)
+    return count
+
+
+def evaluate_dim(extent: Dim, known: Mapping[Any, int]) -> int:
+    """The number that a dimension comes to, given those of its names."""
+    if isinstance(extent, int):
+        return extent
+    if isinstance(extent, DimExpr):
+        a, b = evaluate_dim(extent.a, known), evaluate_dim(extent.b, known)
+        return DimExpr.OPERATORS[extent.op](a, b)
+    if extent not in known:
+        raise IRTypeError(f"no argument gives the dimension {extent!r} a length")
+    return known[extent]
+
+
+def _as_dim(value: Any) -> Dim:
+    if isinstance(value, DimExpr):
+        return value.a if value.op == "+" and value.b == 0 else value
+    if isinstance(value, Unique):
+        return _of_kind(value, TypeKind.DIM)
+    return value if isinstance(value, str) else operator.index(value)
+
+
+def _as_shape(value: Any) -> Shape | Unique:
+    if isinstance(value, Unique):
+        return _of_kind(value, TypeKind.SHAPE)
+    if not isinstance(value, tuple | list):
+        raise IRTypeError(f"a shape is a tuple of dimensions, not {value!r}")
+    shape = tuple(map(_as_dim, value))
+    if len(shape) > MAX_RANK:
+        raise IRTypeError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
+    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+        raise IRTypeError(f"the shape {shape} has a negative dimension")
+    return shape
+
+
+def as_element_type(value: Any) -> DataType | Unique:
+    """A DataType from any of its spellings, or a variable that stands for one."""
+    if type(value) is DataType:
+        return value
+    return _of_kind(value, TypeKind.DTYPE) if isinstance(value, Unique) else dtypes.dtype(value)
+
+
+def _of_kind(variable: Unique, kind: TypeKind) -> Unique:
+    if variable.kind is not kind:
+        raise IRTypeError(f"{variable} has kind {variable.kind}, where a {kind} is needed")
+    return variable
+
+
+@frozen(eq=False, repr=False)
+class TensorType(Type):
+    shape: Shape | Unique = field(converter=_as_shape)
+    dtype: DataType | Unique = field(converter=as_element_type)
+
+
+@frozen(eq=False, repr=False)
+class PrimType(Type):
+    """A scalar, or after vectorisation a vector of `lanes` scalars."""
+
+    dtype: DataType | Unique = field(converter=as_element_type)
+    lanes: int = 1
+
+
+@functools.lru_cache(maxsize=1024)
+def prim_type(dtype: DataType | Unique, lanes: int = 1) -> PrimType:
+    """A shared PrimType: nearly every node has one."""
+    return PrimType(dtype, lanes)
+
+
+@node
+class PointerType(Type):
+    """The address of a buffer."""
+
+    element_type: Type
+
+
+@node
+class TupleType(Type):
+    fields: Sequence[Type]
+
+
+@node
+class RefType(Type):
+    """A mutable cell."""
+
+    value: Type
+
+
+@node
+class TypeConstraint(Type):
+    """A condition that the types in a function's signature must meet."""
+
+
+@node
+class TypeRelation(TypeConstraint):
+    """The constraint that the relation called `name` holds among `args`, the inputs first."""
+
+    name: str
+    args: Sequence[Type]
+    num_inputs: int = 1
+    attributes: Sequence[tuple[str, Any]] = ()
+
+
+@node
+class FuncType(Type):
+    arg_types: Sequence[Type]
+    ret_type: Type
+    type_params: Sequence[TypeVar] = ()
+    type_constraints: Sequence[TypeConstraint] = ()
+
+    def __eq__(self, other: object) -> bool:
+        from anyfold.ir.equality import structural_equal  # it is built on the nodes
+
+        return isinstance(other, FuncType) and structural_equal(self, other)
+
+    def __hash__(self) -> int:
+        return hash((FuncType, len(self.arg_types), len(self.type_params)))
+
+
+@node
+class TypeData(Type):
+    """Defines an algebraic data type: each constructor is a name and the types of its fields."""
+
+    header: GlobalTypeVar
+    type_vars: Sequence[TypeVar]
+    constructors: Sequence[tuple[str, tuple[Type, ...]]]
+
+    def __attrs_post_init__(self) -> None:
+        frozen_fields = tuple((name, tuple(fields)) for name, fields in self.constructors)
+        object.__setattr__(self, "constructors", frozen_fields)
+
+
+@node
+class TypeCall(Type):
+    """An algebraic data type applied to arguments, such as Option[float32]."""
+
+    func: Type
+    args: Sequence[Type]
