@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Sequence
-from typing import Any, ClassVar, NoReturn
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from attrs import field, frozen
 
-from anyfold import dtypes
+from anyfold import dtypes, ir
 from anyfold.dtypes import DataType, DTypeLike, Kind
 from anyfold.ir import rules
 from anyfold.ir.node import IRTypeError, Node, node
@@ -66,6 +66,14 @@ class Expr(Node, Operators):
     @property
     def lanes(self) -> int:
         return self.type.lanes if isinstance(self.type, PrimType) else 1
+
+    def __getitem__(self, key: Any) -> Expr:
+        return ir.views.index(self, key)
+
+    def __iter__(self) -> Iterator[Expr]:
+        if not isinstance(self.type, TupleType):
+            raise TypeError(f"only tuples unpack, and this is a {self.type}")
+        return (self[position] for position in range(len(self.type.fields)))
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -140,154 +148,6 @@ class MinValue(Extreme):
 @node
 class MaxValue(Extreme):
     """The greatest value of a format, which is +inf where it has one."""
-
-
-@node
-class Binary(Expr):
-    """An operation on two values of one format. Integers wrap; others round to nearest even."""
-
-    symbol: ClassVar[str]
-    a: Expr
-    b: Expr
-
-    def infer_type(self) -> Type:
-        return rules.elementwise(self.operand_dtype(), self.a, self.b)
-
-    def operand_dtype(self) -> DataType:
-        return rules.common_dtype(type(self).__name__, self.a, self.b)
-
-
-@node
-class Arithmetic(Binary):
-    def operand_dtype(self) -> DataType:
-        dtype = Binary.operand_dtype(self)
-        if dtype.is_bool:
-            raise IRTypeError(f"{type(self).__name__} is not defined on bool; cast it first")
-        return dtype
-
-
-@node
-class Add(Arithmetic):
-    symbol = "+"
-
-
-@node
-class Sub(Arithmetic):
-    symbol = "-"
-
-
-@node
-class Mul(Arithmetic):
-    symbol = "*"
-
-
-@node
-class Div(Arithmetic):
-    """Division. Integers round toward -inf, and give 0 where `b` is 0."""
-
-    symbol = "/"
-
-
-@node
-class Mod(Arithmetic):
-    """The remainder with the sign of `b`, as in Python. Integers give 0 where `b` is 0."""
-
-    symbol = "%"
-
-
-@node
-class Min(Binary):
-    """The lesser value. NaN wins over any number, and -0 is less than +0."""
-
-    symbol = "min"
-
-
-@node
-class Max(Binary):
-    """The greater value. NaN wins over any number, and +0 is greater than -0."""
-
-    symbol = "max"
-
-
-@node
-class Comparison(Binary):
-    """A bool. With a NaN on either side, only NE holds."""
-
-    def infer_type(self) -> Type:
-        self.operand_dtype()
-        return rules.elementwise(dtypes.bool_, self.a, self.b)
-
-
-@node
-class EQ(Comparison):
-    symbol = "=="
-
-
-@node
-class NE(Comparison):
-    symbol = "!="
-
-
-@node
-class LT(Comparison):
-    symbol = "<"
-
-
-@node
-class LE(Comparison):
-    symbol = "<="
-
-
-@node
-class GT(Comparison):
-    symbol = ">"
-
-
-@node
-class GE(Comparison):
-    symbol = ">="
-
-
-@node
-class Bitwise(Binary):
-    def operand_dtype(self) -> DataType:
-        dtype = Binary.operand_dtype(self)
-        if dtype.is_custom or dtype.is_float or (dtype.is_bool and isinstance(self, Shift)):
-            raise IRTypeError(
-                f"{type(self).__name__} needs native integers, not {dtype}; "
-                "ir.reinterpret gives a value's bits"
-            )
-        return dtype
-
-
-@node
-class BitAnd(Bitwise):
-    symbol = "&"
-
-
-@node
-class BitOr(Bitwise):
-    symbol = "|"
-
-
-@node
-class BitXor(Bitwise):
-    symbol = "^"
-
-
-@node
-class Shift(Bitwise):
-    """A shift by `b` read as unsigned. Shifting every bit out leaves 0, or the sign."""
-
-
-@node
-class ShiftLeft(Shift):
-    symbol = "<<"
-
-
-@node
-class ShiftRight(Shift):
-    symbol = ">>"
 
 
 class Rounding(enum.StrEnum):
@@ -385,6 +245,9 @@ class Let(Expr):
     def infer_type(self) -> Type:
         return self.body.type
 
+    def bound(self) -> Sequence[Node]:
+        return (self.var,)
+
 
 @frozen
 class Signature:
@@ -405,7 +268,9 @@ INTRINSICS = {
     "multiply_add": Signature(3),  # a * b + c, rounded once or twice, whichever is faster
     "clz": Signature(1, _INTEGERS),  # leading zero bits; of 0, the width
     "byteswap": Signature(1, _INTEGERS),
+    "pow": Signature(2),
     **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "rint"), Signature(1)),
+    **dict.fromkeys(("rsqrt", "exp", "log", "log1p", "tanh", "sigmoid", "erf"), Signature(1)),
 }
 
 
@@ -473,7 +338,7 @@ class Lookup(Expr):
 
     def infer_type(self) -> Type:
         if self.index.dtype.kind is not Kind.UINT or self.index.dtype.is_custom:
-            raise IRTypeError(f"a table's index is a native unsigned integer, not {self.index.type}")
+            raise IRTypeError(f"a table's index must be native and unsigned: {self.index.type}")
         if not self.table.data:
             raise IRTypeError("a table needs at least one entry")
         return rules.elementwise(self.table.dtype, self.index)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import attrs
@@ -46,6 +46,10 @@ class Node:
     def children(self) -> list[Node]:
         return _collect(self.field_values(), [])
 
+    def bound(self) -> Sequence[Node]:
+        """The variables that this node brings into scope for its children."""
+        return ()
+
     def map_children(self, function: Callable[[Any], Any]) -> Self:
         """This node with `function` applied to its children; itself if none changes."""
         old = self.field_values()
@@ -61,9 +65,11 @@ class Node:
         return type(self), tuple(self.field_values())
 
 
-@functools.cache
-def field_names(cls: Any) -> tuple[str, ...]:
+def _field_names(cls: Any) -> tuple[str, ...]:
     return tuple(field.name for field in attrs.fields(cls) if field.init)
+
+
+field_names: Callable[[type], tuple[str, ...]] = functools.cache(_field_names)
 
 
 def walk(root: Node, enter: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:

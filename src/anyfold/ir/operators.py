@@ -35,6 +35,7 @@ class Operators:
     __xor__, __rxor__ = _forward("bitwise_xor"), _reflected("bitwise_xor")
     __lshift__, __rlshift__ = _forward("shift_left"), _reflected("shift_left")
     __rshift__, __rrshift__ = _forward("shift_right"), _reflected("shift_right")
+    __pow__, __rpow__ = _forward("power"), _reflected("power")
     __lt__, __le__ = _forward("less"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
 
@@ -56,3 +57,10 @@ class Operators:
     def astype(self, dtype: DTypeLike) -> Expr:
         """This value in another format, by that format's own rounding."""
         return ir.build.astype(self, dtype)
+
+    def transpose(self, *axes: Any) -> Expr:
+        return ir.views.transpose(self, *axes)
+
+    @property
+    def T(self) -> Expr:
+        return self.transpose()

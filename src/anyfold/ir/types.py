@@ -249,6 +249,9 @@ class FuncType(Type):
     type_params: Sequence[TypeVar] = ()
     type_constraints: Sequence[TypeConstraint] = ()
 
+    def bound(self) -> Sequence[Node]:
+        return self.type_params
+
     def __eq__(self, other: object) -> bool:
         from anyfold.ir.equality import structural_equal  # it is built on the nodes
 
@@ -269,6 +272,9 @@ class TypeData(Type):
     def __attrs_post_init__(self) -> None:
         frozen_fields = tuple((name, tuple(fields)) for name, fields in self.constructors)
         object.__setattr__(self, "constructors", frozen_fields)
+
+    def bound(self) -> Sequence[Node]:
+        return self.type_vars
 
 
 @node

@@ -1,0 +1,186 @@
+"""The one dispatcher for nodes, and the traversals that every pass builds on."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from anyfold.ir import binary, expr, loops, tensor, types  # noqa: F401 (defines every node class)
+from anyfold.ir.expr import Expr
+from anyfold.ir.loops import Stmt
+from anyfold.ir.node import Node
+from anyfold.ir.tensor import Fold
+from anyfold.ir.types import Type
+
+# A long chain of operations is a deep recursion. Every so many levels a functor looks at the
+# stack, and goes on in a new thread, which has an empty one, if fewer frames than this are left.
+_LEVELS_BETWEEN_CHECKS = 8
+_FRAMES_IN_RESERVE = 400
+
+
+def method_name(node_class: type) -> str:
+    """`visit_tensor_type` for TensorType."""
+    return "visit_" + re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", node_class.__name__).lower()
+
+
+class NodeFunctor:
+    """A function of nodes, with one method for each class of node.
+
+    Calling it on a TensorType calls `visit_tensor_type`; failing that, the method for the nearest
+    base class, such as `visit_type`; failing that, `visit_default`. Further arguments are passed
+    along. Results are remembered, so a shared node is visited once in a `scope`.
+    """
+
+    _vtable: ClassVar[dict[type, Callable[..., Any]]] = {}
+    _memo: dict[Any, tuple[Any, ...]]
+    _depth = 0
+
+    def __init_subclass__(cls) -> None:
+        cls._vtable = {}
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        functor = super().__new__(cls)
+        functor._memo = {}  # here, so that a subclass need not call __init__
+        return functor
+
+    def __call__(self, node: Any, *args: Any) -> Any:
+        key = (id(node), *map(id, args)) if args else id(node)
+        if (known := self._memo.get(key)) is not None:
+            return known[0]
+        method = self._vtable.get(type(node)) or self._resolve(type(node))
+        self._depth += 1
+        try:
+            if self._depth % _LEVELS_BETWEEN_CHECKS or not _stack_is_deep():
+                result = method(self, node, *args)
+            else:
+                with ThreadPoolExecutor(1) as fresh_stack:
+                    result = fresh_stack.submit(method, self, node, *args).result()
+        finally:
+            self._depth -= 1
+        self._memo[key] = (result, node, args)  # held, so that their ids are not reused
+        return result
+
+    @classmethod
+    def _resolve(cls, node_class: type) -> Callable[..., Any]:
+        methods = (getattr(cls, method_name(base), None) for base in node_class.__mro__)
+        found = [m for m in methods if m is not None and not hasattr(m, "is_placeholder")]
+        cls._vtable[node_class] = found[0] if found else cls.visit_default
+        return cls._vtable[node_class]
+
+    def visit_default(self, node: Any, *args: Any) -> Any:
+        raise NotImplementedError(
+            f"{type(self).__name__} has no {method_name(type(node))} "
+            f"for this {type(node).__name__}: {node!r:.200}"
+        )
+
+    def remember(self, node: Node, result: Any) -> None:
+        """Have `node` give `result` for the rest of this scope."""
+        self._memo[id(node)] = (result, node)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget, on leaving, the nodes that were first visited inside."""
+        size = len(self._memo)
+        yield
+        while len(self._memo) > size:
+            self._memo.popitem()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+
+class NodeVisitor(NodeFunctor):
+    """Visits the children of each node that it has no method for."""
+
+    reach: ClassVar[tuple[type[Node], ...]] = (Node,)
+    """The classes of node that the traversal enters."""
+
+    def visit_default(self, node: Any, *args: Any) -> Any:
+        if not isinstance(node, self.reach):
+            return super().visit_default(node, *args)
+        for child in node.children():
+            if isinstance(child, self.reach):
+                self(child, *args)
+        return None
+
+
+class NodeMutator(NodeFunctor):
+    """Rebuilds each node that it has no method for, unless none of its children changes."""
+
+    reach: ClassVar[tuple[type[Node], ...]] = (Node,)
+
+    def visit_default(self, node: Any, *args: Any) -> Any:
+        reach = self.reach
+        if not isinstance(node, reach):
+            return super().visit_default(node, *args)
+        return node.map_children(lambda c: self(c, *args) if isinstance(c, reach) else c)
+
+
+def _add_placeholders(node_class: type[Node]) -> None:
+    """Let an override call `super().visit_add(node)` to get the default traversal."""
+
+    def traverse(self: NodeFunctor, node: Node, *args: Any) -> Any:
+        return self.visit_default(node, *args)
+
+    traverse.is_placeholder = True  # type: ignore[attr-defined]
+    setattr(NodeFunctor, method_name(node_class), traverse)
+    for subclass in node_class.__subclasses__():
+        _add_placeholders(subclass)
+
+
+_add_placeholders(Node)
+
+
+def _stack_is_deep() -> bool:
+    try:
+        sys._getframe(max(min(sys.getrecursionlimit(), 1000) - _FRAMES_IN_RESERVE, 100))
+    except ValueError:
+        return False
+    return True
+
+
+class TypeFunctor(NodeFunctor):
+    """A function of types."""
+
+    reach: ClassVar[tuple[type[Node], ...]] = (Type,)
+
+
+class ExprFunctor(NodeFunctor):
+    """A function of expressions, and of the folds inside them."""
+
+    reach: ClassVar[tuple[type[Node], ...]] = (Expr, Fold)
+
+
+class StmtFunctor(NodeFunctor):
+    """A function of statements, and of the expressions inside them."""
+
+    reach: ClassVar[tuple[type[Node], ...]] = (Stmt, Expr)
+
+
+class TypeVisitor(TypeFunctor, NodeVisitor):
+    pass
+
+
+class TypeMutator(TypeFunctor, NodeMutator):
+    pass
+
+
+class ExprVisitor(ExprFunctor, NodeVisitor):
+    pass
+
+
+class ExprMutator(ExprFunctor, NodeMutator):
+    pass
+
+
+class StmtVisitor(StmtFunctor, NodeVisitor):
+    pass
+
+
+class StmtMutator(StmtFunctor, NodeMutator):
+    pass
