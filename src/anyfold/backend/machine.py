@@ -1,0 +1,156 @@
+"""From LLVM IR to machine code, for this processor or any other."""
+
+from __future__ import annotations
+
+import functools
+import os
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+from anyfold.backend.float_mode import standard_float_mode
+from anyfold.ir.target import Target
+
+compile_lock = threading.RLock()
+"""Held over a whole compilation. llvmlite's own lock covers only single calls."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compile_lock.acquire,
+        after_in_parent=compile_lock.release,
+        after_in_child=compile_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+# The extensions that LLVM picks instructions from unasked. Switching one off also switches off
+# those built on it, so "sse3" stands for every vector extension up to AVX-512.
+_X86_EXTENSIONS = ("sse3", "adx", "bmi", "bmi2", "gfni", "lzcnt", "movbe", "popcnt", "tbm")
+_ARM_EXTENSIONS = ("bf16", "dotprod", "fullfp16", "i8mm", "sme", "sve")
+_X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+
+_TRIAL_COMPILATION = """
+import sys
+folder, triple, cpu, features = sys.argv[1:]
+sys.path.insert(0, folder)
+import llvmlite.binding as llvm
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, codemodel="small")
+module = llvm.parse_assembly("define void @trial() { ret void }")
+module.triple, module.data_layout = triple, str(machine.target_data)
+machine.emit_assembly(module)
+"""
+
+
+@functools.cache
+def host_target() -> Target:
+    """The processor that this process runs on."""
+    with compile_lock:
+        features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def emit(llvm_ir: str, target: Target, *, assembly: bool = False) -> bytes:
+    """Compile a module to a position-independent object file, or to assembly text.
+
+    Raises ValueError if LLVM does not know the target, and RuntimeError if the IR is malformed.
+    """
+    # LLVM folds calls such as sqrt with the host's own arithmetic, hence the float mode. A context
+    # keeps every type and constant it has seen, so each module gets its own.
+    with (
+        compile_lock,
+        standard_float_mode(),
+        llvm.create_context() as context,
+        llvm.parse_assembly(llvm_ir, context) as module,
+    ):
+        machine = _target_machine(target)
+        module.triple = target.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        _optimize(module, machine)
+        if assembly:
+            return str(machine.emit_assembly(module)).encode()
+        return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def initialize_llvm() -> None:
+    """Register LLVM's code generators. Call it with `compile_lock` held."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+class _PassManager(llvm.ModulePassManager):  # type: ignore[misc]
+    # llvmlite 0.50 inherits an empty _dispose ahead of this one, and so leaks every manager.
+    _dispose = NewPassManager._dispose
+
+
+def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """Tidy up. Our IR comes vectorised and unrolled, so LLVM's long pipelines only cost time.
+
+    Instruction selection and the machine passes merge and hoist common expressions. The only
+    value numbering that llvmlite offers is NewGVN, which LLVM does not trust in its own pipelines.
+    """
+    # Neither a manager nor a builder may be used twice.
+    with (
+        llvm.create_pipeline_tuning_options() as options,
+        llvm.create_pass_builder(machine, options) as builder,
+        closing(_PassManager()) as passes,
+    ):
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_aggressive_dce_pass()
+        passes.run(module, builder)
+
+
+@functools.lru_cache(maxsize=32)
+def _target_machine(target: Target) -> llvm.TargetMachine:
+    initialize_llvm()
+    try:
+        architecture = llvm.Target.from_triple(target.triple)
+    except RuntimeError:
+        raise ValueError(f"LLVM has no code generator for the triple {target.triple!r}") from None
+    if not _is_part_of_host(target):
+        _try_in_another_process(target)
+    return architecture.create_target_machine(
+        target.cpu, _feature_flags(target), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _feature_flags(target: Target) -> str:
+    """Switch off what the CPU's name implies, then switch on what the target lists."""
+    extensions = _X86_EXTENSIONS if target.is_x86 else _ARM_EXTENSIONS if target.is_arm else ()
+    off = [f"-{name}" for name in extensions]
+    return ",".join(off + [f"+{name}" for name in sorted(target.features)])
+
+
+def _is_part_of_host(target: Target) -> bool:
+    host = host_target()
+    cpus = (host.cpu, "generic", *(_X86_LEVELS if host.is_x86 else ()))
+    return target.triple == host.triple and target.cpu in cpus and target.features <= host.features
+
+
+def _try_in_another_process(target: Target) -> None:
+    """Raise ValueError unless LLVM accepts the target.
+
+    LLVM cannot be asked which CPUs and features it knows. Given a wrong name it prints a warning,
+    and often aborts afterwards.
+    """
+    folder = str(Path(llvmlite.__file__).parent.parent)
+    arguments = (folder, target.triple, target.cpu, _feature_flags(target))
+    trial = subprocess.run(
+        [sys.executable, "-I", "-S", "-W", "ignore", "-c", _TRIAL_COMPILATION, *arguments],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if trial.returncode != 0 or "not a recognized" in trial.stderr:
+        complaint = trial.stderr.strip().partition("\n")[0].partition(" (ignoring")[0]
+        raise ValueError(f"cannot compile for {target.cpu!r} on {target.triple!r}: {complaint}")

@@ -1,0 +1,84 @@
+"""What routines need of the processor and of CPython, whose C API is their portable library."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+from anyfold.backend.machine import emit, host_target
+from anyfold.ir.target import Target
+from anyfold.runtime import jit
+from anyfold.runtime.routine import Operand, Routine, Word, module_text
+
+C_INT = "i32"
+C_LONG = f"i{8 * ctypes.sizeof(ctypes.c_long)}"
+NO_THREAD = ctypes.c_int64(ctypes.c_ulong(-1).value).value  # PYTHREAD_INVALID_THREAD_ID, as a word
+
+# Round to nearest, keep subnormals, trap nothing. Only x86 spells that with any bit set.
+_STANDARD_MXCSR = 0x1F80
+_STANDARD_FPCR = 0
+
+
+def install(entry: Routine, *others: Routine) -> int:
+    """Compile routines for this machine and give the first one's address.
+
+    The code is never freed: threads run it until the process ends.
+    """
+    python_api = {
+        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+        for routine in (entry, *others)
+        for name in routine.declarations
+        if name.startswith(("Py", "_Py"))
+    }
+    library = jit.load(emit(module_text(entry, *others), host_target()), [entry.name], python_api)
+    keep_forever(library)
+    return library[entry.name]
+
+
+def keep_forever(value: object) -> None:
+    """Keep an object alive even while the interpreter takes its modules apart."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+def set_error(routine: Routine, error: type[Exception], message: str) -> None:
+    """Set a built-in Python exception. The thread must hold the GIL."""
+    text = ctypes.create_string_buffer(message.encode())
+    keep_forever(text)
+    error_class = routine.symbol(f"PyExc_{error.__name__}")[0].get()
+    routine.call("PyErr_SetString", error_class, ctypes.addressof(text), returns="void")
+
+
+def nanoseconds(routine: Routine) -> Word:
+    """Read the monotonic clock, with or without the GIL."""
+    if sys.version_info < (3, 13):
+        return routine.call("_PyTime_GetMonotonicClock")
+    now = routine.allocate()
+    routine.call("PyTime_MonotonicRaw", now.address, returns=C_INT)
+    return now.get()
+
+
+def pause(routine: Routine, target: Target) -> None:
+    """Tell the processor that this is a spin loop."""
+    if target.is_x86:
+        routine.write("call void @llvm.x86.sse2.pause()")
+    elif target.is_arm:
+        routine.write("call void @llvm.aarch64.hint(i32 1)")  # yield
+
+
+def get_float_mode(routine: Routine, target: Target) -> Operand:
+    """Read this thread's floating-point control register."""
+    if target.is_x86:
+        mode = routine.variable(0)
+        routine.write(f"call void @llvm.x86.sse.stmxcsr(ptr {mode.pointer})")
+        return routine.value(f"zext i32 {routine.value(f'load i32, ptr {mode.pointer}')} to i64")
+    return routine.value("call i64 @llvm.aarch64.get.fpcr()") if target.is_arm else 0
+
+
+def set_float_mode(routine: Routine, target: Target, mode: Operand | None = None) -> None:
+    """Write this thread's floating-point control register; by default, IEEE 754's standard mode."""
+    if target.is_x86:
+        cell = routine.variable(_STANDARD_MXCSR if mode is None else mode)
+        routine.write(f"call void @llvm.x86.sse.ldmxcsr(ptr {cell.pointer})")
+    elif target.is_arm:
+        fpcr = _STANDARD_FPCR if mode is None else mode
+        routine.write(f"call void @llvm.aarch64.set.fpcr(i64 {fpcr})")
