@@ -54,9 +54,10 @@ def host_target() -> Target:
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def emit(llvm_ir: str, target: Target, *, assembly: bool = False) -> bytes:
+def emit(llvm_ir: str, target: Target, *, assembly: bool = False, optimize: bool = True) -> bytes:
     """Compile a module to a position-independent object file, or to assembly text.
 
+    Without `optimize` it compiles several times faster, for code that is not worth the wait.
     Raises ValueError if LLVM does not know the target, and RuntimeError if the IR is malformed.
     """
     # LLVM folds calls such as sqrt with the host's own arithmetic, hence the float mode. A context
@@ -67,11 +68,12 @@ def emit(llvm_ir: str, target: Target, *, assembly: bool = False) -> bytes:
         llvm.create_context() as context,
         llvm.parse_assembly(llvm_ir, context) as module,
     ):
-        machine = _target_machine(target)
+        machine = _target_machine(target, optimize)
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        _optimize(module, machine)
+        if optimize:
+            _optimize(module, machine)
         if assembly:
             return str(machine.emit_assembly(module)).encode()
         return bytes(machine.emit_object(module))
@@ -79,9 +81,9 @@ def emit(llvm_ir: str, target: Target, *, assembly: bool = False) -> bytes:
 
 @functools.cache
 def initialize_llvm() -> None:
-    """Register LLVM's code generators. Call it with `compile_lock` held."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    """Register this machine's code generator. Call it with `compile_lock` held."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
 
 
 class _PassManager(llvm.ModulePassManager):  # type: ignore[misc]
@@ -110,8 +112,11 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
 
 
 @functools.lru_cache(maxsize=32)
-def _target_machine(target: Target) -> llvm.TargetMachine:
+def _target_machine(target: Target, optimize: bool) -> llvm.TargetMachine:
     initialize_llvm()
+    if target.triple != host_target().triple:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     try:
         architecture = llvm.Target.from_triple(target.triple)
     except RuntimeError:
@@ -119,7 +124,7 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
     if not _is_part_of_host(target):
         _try_in_another_process(target)
     return architecture.create_target_machine(
-        target.cpu, _feature_flags(target), opt=2, reloc="pic", codemodel="small"
+        target.cpu, _feature_flags(target), opt=2 if optimize else 0, reloc="pic", codemodel="small"
     )
 
 

@@ -66,6 +66,6 @@ def _forget_workers() -> None:
 
 
 set_num_threads(min(_default_num_threads(), MAX_THREADS))
-_words[Pool.main_thread.index] = threading.main_thread().ident
+_words[Pool.main_thread.index] = threading.main_thread().ident or 0
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)

@@ -30,7 +30,9 @@ def install(entry: Routine, *others: Routine) -> int:
         for name in routine.declarations
         if name.startswith(("Py", "_Py"))
     }
-    library = jit.load(emit(module_text(entry, *others), host_target()), [entry.name], python_api)
+    # This is part of every program's first call, and its own time goes into calls and atomics.
+    object_code = emit(module_text(entry, *others), host_target(), optimize=False)
+    library = jit.load(object_code, [entry.name], python_api)
     keep_forever(library)
     return library[entry.name]
 
