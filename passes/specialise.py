@@ -1,0 +1,93 @@
+"""Fit a function to the dtypes and ranks of real arguments.
+
+    fn <T, S>(x: Tensor[S, T], y: Tensor[S, T], z: Tensor[(n, 2), T])
+
+called on float32 arrays of shapes (5, 1), (5, 1) and (1, 2) becomes
+
+    fn (x: Tensor[(x.0, 1), float32], y: Tensor[(x.0, 1), float32], z: Tensor[(n, 2), float32])
+
+Lengths stay names, so that one compilation serves all shapes. Only an unnamed length of 1 is
+kept, because it broadcasts. `bind_dimensions` checks each real shape against the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from anyfold import ir
+from anyfold.ir.dimensions import dimension_names
+from anyfold.ir.types import evaluate_dim
+from anyfold.ir.unify import Unifier, holes_in, substitute
+
+
+def specialise(function: ir.Function, arg_types: Sequence[ir.Type]) -> ir.Function:
+    """`function` with no type parameters or holes in its signature.
+
+    The result depends only on the arguments' dtypes, their ranks, and which lengths are 1.
+    """
+    params = function.params
+    if len(arg_types) != len(params):
+        names = ", ".join(param.name for param in params)
+        raise TypeError(f"the function takes ({names}), but got {len(arg_types)} arguments")
+    annotations = tuple(param.type for param in params)
+    unknowns: dict[Any, Any] = {each: ir.IncompleteType(each.kind) for each in function.type_params}
+    unknowns.update({hole: hole for hole in holes_in(annotations)})
+    taken = dimension_names(*annotations)
+    unifier = Unifier()
+    for param, given in zip(params, arg_types, strict=True):
+        expected = substitute(param.type, unknowns)
+        try:
+            unifier.unify(expected, _forget_lengths(given, param.name, taken))
+        except ir.IRTypeError:
+            raise ir.IRTypeError(
+                f"the parameter {param.name} has type {param.type}, but its argument is {given}"
+            ) from None
+    if not unknowns:
+        return function
+    found = {variable: unifier.resolve(hole) for variable, hole in unknowns.items()}
+    known = {variable: value for variable, value in found.items() if not holes_in(value)}
+    plain = ir.Function(params, function.body)
+    result: ir.Function = ir.bind(plain, known)
+    return result
+
+
+def _forget_lengths(type_: ir.Type, stem: str, taken: set[str]) -> ir.Type:
+    """`type_` with a new name for each length other than 1."""
+    if not isinstance(type_, ir.TensorType) or not isinstance(type_.shape, tuple):
+        return type_
+    shape: list[ir.Dim] = []
+    for axis, length in enumerate(type_.shape):
+        name = f"{stem}.{axis}"
+        while name in taken:
+            name += "'"
+        taken.add(name)
+        shape.append(1 if length == 1 else name)
+    return ir.TensorType(tuple(shape), type_.dtype)
+
+
+def bind_dimensions(
+    param_types: Sequence[ir.Type], shapes: Sequence[Sequence[int]], names: Sequence[str] = ()
+) -> dict[str, int]:
+    """The length that the arguments' shapes give each named dimension of a specialised function.
+
+    Raises ValueError where a shape does not fit. `names` are the parameters', for its message.
+    """
+    lengths: dict[str, int] = {}
+    to_check = []
+    for position, (type_, shape) in enumerate(zip(param_types, shapes, strict=True)):
+        label = names[position] if names else f"parameter {position}"
+        declared = getattr(type_, "shape", ())
+        if len(declared) != len(shape):
+            raise ValueError(f"{label} has type {type_}, but its argument has shape {tuple(shape)}")
+        for axis, (extent, length) in enumerate(zip(declared, shape, strict=True)):
+            if isinstance(extent, str) and extent not in lengths:
+                lengths[extent] = length
+            else:  # afterwards, because a later argument may give an expression's names
+                to_check.append((label, axis, extent, length))
+    for label, axis, extent, length in to_check:
+        expected = evaluate_dim(extent, lengths)
+        if length != expected:
+            meaning = expected if isinstance(extent, int) else f"{extent} = {expected}"
+            raise ValueError(f"axis {axis} of {label} has length {length}, but must be {meaning}")
+    return lengths
