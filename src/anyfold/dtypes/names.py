@@ -32,6 +32,7 @@ _types: dict[str, DataType] = {}
 _aliases: dict[str, str] = {}
 _families: list[tuple[re.Pattern[str], Callable[[re.Match[str]], object]]] = []
 _examples: list[str] = []
+_being_defined: set[str] = set()
 
 # Lower-case spellings that two ecosystems read differently.
 _AMBIGUOUS = {
@@ -48,6 +49,11 @@ _CUSTOM = re.compile(r"custom\[(.+)\](\d{0,3})", re.IGNORECASE | re.DOTALL | re.
 def add_type(data_type: DataType) -> None:
     """Enter a format under its name, in place of any that had it."""
     _types[data_type.name.lower()] = data_type
+
+
+def remove_type(data_type: DataType) -> None:
+    """Free a format's name."""
+    del _types[data_type.name.lower()]
 
 
 def add_aliases(name: str, *aliases: str) -> None:
@@ -70,10 +76,14 @@ def find(name: str) -> DataType | None:
     """The format with this name or alias, in any letter case."""
     key = _aliases.get(name.lower(), name.lower())
     with table_lock:
-        if key not in _types:
+        if key not in _types and key not in _being_defined:
             for pattern, define in _families:
                 if match := pattern.fullmatch(key):
-                    define(match)
+                    _being_defined.add(key)  # registering a name asks whether it is free
+                    try:
+                        define(match)
+                    finally:
+                        _being_defined.remove(key)
                     key = _aliases.get(key, key)
                     break
         return _types.get(key)

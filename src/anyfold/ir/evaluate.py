@@ -89,6 +89,7 @@ _OPERATIONS: dict[str, Callable[..., Values]] = {
     "byteswap": lambda x: x.byteswap(),
     **{n: getattr(np, n) for n in ("abs", "isnan", "copysign", "sqrt", "floor", "ceil", "trunc")},
     "rint": np.rint,
+    "fmod": np.fmod,
 }
 
 

@@ -268,6 +268,7 @@ INTRINSICS = {
     "multiply_add": Signature(3),  # a * b + c, rounded once or twice, whichever is faster
     "clz": Signature(1, _INTEGERS),  # leading zero bits; of 0, the width
     "byteswap": Signature(1, _INTEGERS),
+    "fmod": Signature(2),  # C's exact remainder, with the sign of the first
     "pow": Signature(2),
     **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "rint"), Signature(1)),
     **dict.fromkeys(("rsqrt", "exp", "log", "log1p", "tanh", "sigmoid", "erf"), Signature(1)),

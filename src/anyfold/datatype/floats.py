@@ -1,0 +1,152 @@
+"""Conversions between a float of any layout and float32 or float64, in integer arithmetic."""
+
+from __future__ import annotations
+
+import math
+
+from anyfold import dtypes, ir
+from anyfold.datatype.layout import NATIVE_LAYOUTS, FloatLayout, Specials
+from anyfold.datatype.rounding import DEFAULT_MODE, Mode, refuse_nan, shift_right_rounded
+from anyfold.dtypes import DataType
+from anyfold.ir import Expr, Overflow, Rounding
+
+
+def decode_float(code: Expr, layout: FloatLayout, wide: DataType) -> Expr:
+    """The value of `code` as the float `wide`, which must hold every value of the layout."""
+    native = NATIVE_LAYOUTS[wide]
+    if not layout.fits(native) and layout.bias != native.bias:
+        return decode_float(code, layout, dtypes.float64).astype(wide)
+    word = code.astype(wide.unsigned)
+    padding = native.mantissa_bits - layout.mantissa_bits
+    if layout.is_prefix_of(native):
+        return ir.reinterpret(word << padding, wide)
+
+    magnitude = ir.reinterpret(word & layout.magnitude_mask, wide.signed)
+    rebias = (native.bias - layout.bias) * native.implicit_bit
+    bits = (magnitude << padding) + rebias
+    lowest = _decode_lowest_exponent(bits, layout, wide)
+    bits = ir.where(magnitude < layout.implicit_bit, lowest, bits)
+    infinity = native.max_code + 1
+    if layout.specials is Specials.IEEE:
+        bits = ir.where(magnitude > layout.max_code, magnitude << padding | infinity, bits)
+    elif layout.specials is Specials.ONE_NAN:
+        bits = ir.where(magnitude == layout.nan_code, native.nan_code, bits)
+    elif layout.specials is Specials.UNSIGNED_ZERO:
+        bits = ir.where(word == layout.nan_code, native.nan_code, bits)
+    result = ir.reinterpret(bits, wide.unsigned)
+    if layout.signed:
+        result |= word << (native.bits - layout.bits) & native.sign_mask
+    return ir.reinterpret(result, wide)
+
+
+def _decode_lowest_exponent(as_normal: Expr, layout: FloatLayout, wide: DataType) -> Expr | int:
+    """The bits of a value whose exponent field is 0, from those it would have were it normal."""
+    native = NATIVE_LAYOUTS[wide]
+    if not layout.zero:  # it is normal here; but it may be just below the normals of `wide`
+        return as_normal if layout.fits(native) else (as_normal | native.implicit_bit) >> 1
+    if not layout.subnormals:
+        return 0
+    if layout.bias == native.bias:
+        return as_normal
+    # 0.m * 2^e = 1.m * 2^e - 2^e, and no operand is subnormal, which would be slow.
+    with_leading_one = ir.reinterpret(as_normal + native.implicit_bit, wide)
+    return ir.reinterpret(with_leading_one - layout.limits.smallest_normal, wide.signed)
+
+
+def encode_float(value: Expr, layout: FloatLayout, name: str, mode: Mode = DEFAULT_MODE) -> Expr:
+    """The code of the float32 or float64 `value`, rounded once. Errors call the format `name`."""
+    mode.check_overflow(name, has_nan=layout.has_nan)
+    if not layout.fits(NATIVE_LAYOUTS[value.dtype]):
+        value = value.astype(dtypes.float64)
+    native = NATIVE_LAYOUTS[value.dtype]
+    word = ir.reinterpret(value, value.dtype.unsigned)
+    negative = ir.reinterpret(value, value.dtype.signed) < 0
+    if layout.is_prefix_of(native) and mode.overflow is None:
+        return _encode_prefix(value, negative, layout, mode)
+
+    magnitude = _limit(_round_magnitude(value, negative, layout, mode), value, layout, mode)
+    sign = word >> (native.bits - layout.bits) & layout.sign_mask
+    invalid = value != value
+    if not layout.signed:
+        invalid = ~(value >= 0 if layout.zero else value > 0)
+    if layout.specials is Specials.UNSIGNED_ZERO:
+        # An overflow to NaN has carried into the sign bit, which is that NaN's code.
+        code = ir.where(invalid, layout.nan_code, ir.where(magnitude == 0, 0, magnitude | sign))
+    elif layout.has_nan:
+        code = ir.where(invalid, layout.nan_code, magnitude) | sign
+    elif layout.signed:
+        code = refuse_nan(value, name, magnitude | sign)
+    else:
+        message = f"cannot cast NaN, or a value of a sign that it lacks, to {name}: it has no NaN"
+        code = ir.check(~invalid, ValueError, message, magnitude)
+    return code.astype(layout.storage)
+
+
+def _encode_prefix(value: Expr, negative: Expr, layout: FloatLayout, mode: Mode) -> Expr:
+    """Round the whole word: a carry moves on to the next exponent, and last to infinity."""
+    native = NATIVE_LAYOUTS[value.dtype]
+    word = ir.reinterpret(value, value.dtype.unsigned)
+    # Only a NaN could carry into the sign, or lose the bits that tell it from infinity.
+    word = ir.where(value != value, word & native.sign_mask | native.nan_code, word)
+    return _drop_bits(word, native.bits - layout.bits, negative, mode).astype(layout.storage)
+
+
+def _drop_bits(word: Expr, places: int, negative: Expr, mode: Mode) -> Expr:
+    return shift_right_rounded(word, places, negative, mode) if places else word
+
+
+def _round_magnitude(value: Expr, negative: Expr, layout: FloatLayout, mode: Mode) -> Expr:
+    """The code of |value| if the exponents went on upward."""
+    of = value.dtype
+    native = NATIVE_LAYOUTS[of]
+    places = native.mantissa_bits - layout.mantissa_bits
+    bits = ir.reinterpret(abs(value), of.unsigned)
+    # The significand of a power of two is 1, which is odd: its ties go up.
+    ties_up = mode.is_nearest_even and not layout.mantissa_bits
+    normal_mode = Mode(Rounding.NEAREST_AWAY) if ties_up else mode
+    rebias = (native.bias - layout.bias) * native.implicit_bit
+    normal = _drop_bits(bits - rebias, places, negative, normal_mode)
+    if not (layout.zero and layout.subnormals):
+        # Below this, rounding cannot reach the smallest normal, and `normal` has wrapped around.
+        normal = ir.where(bits < rebias, 0, normal)
+        return ir.where(normal < layout.implicit_bit, 0, normal) if layout.zero else normal
+    if not rebias:
+        return normal
+    pivot_exponent = layout.min_exponent + places
+    if mode.is_nearest_even and pivot_exponent < native.max_exponent:
+        # The last place of the pivot is worth one subnormal, so adding to it does the rounding.
+        pivot = ir.const(math.ldexp(1, pivot_exponent), of)
+        subnormal = ir.reinterpret(abs(value) + pivot, of.unsigned)
+        subnormal -= (pivot_exponent + native.bias) * native.implicit_bit
+        return ir.where(abs(value) < layout.limits.smallest_normal, subnormal, normal)
+
+    # Each exponent below the smallest normal one drops one more bit of the significand.
+    lowest = layout.min_exponent + native.bias
+    exponent = ir.minimum(ir.maximum(bits >> native.mantissa_bits, 1), lowest)
+    significand = bits - (exponent - 1 << native.mantissa_bits)
+    wanted = places + lowest - exponent
+    possible = ir.minimum(wanted, of.bits - 1)
+    if mode.rounding == Rounding.STOCHASTIC:  # other modes only need to see that it is not zero
+        significand >>= wanted - possible
+    subnormal = shift_right_rounded(significand, possible, negative, mode)
+    return subnormal if places and not ties_up else ir.where(wanted == places, normal, subnormal)
+
+
+def _limit(magnitude: Expr, value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
+    """`magnitude`, or the code that it overflows to."""
+    largest = layout.max_code
+    native = NATIVE_LAYOUTS[value.dtype]
+    if mode.overflow == Overflow.NAN:
+        return ir.where(magnitude > largest, layout.nan_code, magnitude)
+    if mode.overflow == Overflow.SATURATE or not layout.has_infinity:
+        return ir.minimum(magnitude, largest)
+    match mode.rounding:
+        case Rounding.TOWARD_ZERO | Rounding.ODD:
+            may_be_infinite = abs(value) > native.limits.max
+        case Rounding.UP:
+            may_be_infinite = ~((value < 0) & (value >= native.limits.min))
+        case Rounding.DOWN:
+            may_be_infinite = ~((value > 0) & (value <= native.limits.max))
+        case _:
+            return ir.minimum(magnitude, largest + 1)
+    return ir.minimum(magnitude, may_be_infinite.astype(magnitude.dtype) + largest)

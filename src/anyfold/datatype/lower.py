@@ -1,0 +1,207 @@
+"""Rewriting expressions until only what a backend does by itself is left.
+
+    posit8(x) + y     becomes     encode(add_to_odd(decode(encode(x)), decode(y)))
+
+with each of those inlined, and `y` now a uint8.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from anyfold import dtypes, ir
+from anyfold.datatype import keys, registry
+from anyfold.datatype.casts import expand_cast
+from anyfold.datatype.derived import derive
+from anyfold.datatype.invoke import invoke
+from anyfold.datatype.keys import Operation
+from anyfold.datatype.native import float_remainder, is_machine_cast
+from anyfold.datatype.tabulate import tabulate
+from anyfold.dtypes import DataType, DTypeLike, float16
+from anyfold.ir import Expr
+from anyfold.ir.evaluate import Evaluator, evaluate
+
+MAX_ENUMERATED_BITS = 16
+"""A format up to this wide is studied by decoding every code."""
+
+# Constants are worked out by the evaluator, which converts float16 itself.
+_EVALUATOR = ir.Target("evaluator", features={"f16c"})
+
+# Each operation is traced and lowered once, on variables. Its uses are copies of that template.
+_templates: dict[tuple[Any, ...], ir.Function] = {}
+
+
+def lower(value: Expr, target: ir.Target) -> Expr:
+    """`value` without custom formats, cast modes, float16 arithmetic or elementary functions.
+
+    Values of custom formats become their codes. So do variables: to find the new variable that
+    stands for one, call a `Lowering` on the expression and then on the variable.
+    """
+    lowered: Expr = Lowering(target)(value)
+    return lowered
+
+
+class _StorageTypes(ir.TypeMutator):
+    def visit_prim_type(self, node: ir.PrimType) -> ir.Type:
+        of = node.dtype
+        return ir.PrimType(of.storage, node.lanes) if _is_custom(of) else node  # type: ignore[union-attr]
+
+    def visit_tensor_type(self, node: ir.TensorType) -> ir.Type:
+        of = node.dtype
+        return ir.TensorType(node.shape, of.storage) if _is_custom(of) else node  # type: ignore[union-attr]
+
+
+def _is_custom(dtype: object) -> bool:
+    return isinstance(dtype, DataType) and dtype.is_custom
+
+
+class Lowering(ir.ExprMutator):
+    """The mutator behind `lower`. It rebuilds the nodes that it has no business with."""
+
+    def __init__(self, target: ir.Target) -> None:
+        self.target = target
+        self._variables: dict[ir.Var, ir.Var] = {}
+        self._storage_types = _StorageTypes()
+        self._in_progress: tuple[tuple[Any, ...], ...] = ()
+
+    def visit_var(self, node: ir.Var) -> Expr:
+        if node not in self._variables:
+            stored = self._storage_types(node.type)
+            self._variables[node] = node if stored is node.type else ir.Var(node.name, stored)
+        return self._variables[node]
+
+    def visit_reinterpret(self, node: ir.Reinterpret) -> Expr:
+        value = self(node.value)
+        if value is node.value and not node.to.is_custom:
+            return node
+        if isinstance(value, ir.Reinterpret):
+            value = value.value
+        return ir.reinterpret(value, node.to.storage)
+
+    def visit_float_imm(self, node: ir.FloatImm) -> Expr:
+        return self._instantiate(node, node.value.hex()) if node.of.is_custom else node
+
+    def visit_extreme(self, node: ir.Extreme) -> Expr:
+        if node.of.is_custom:
+            return self._instantiate(node)
+        ends = (-math.inf, math.inf) if node.of.is_float else (node.of.min, node.of.max)
+        return ir.const(ends[isinstance(node, ir.MaxValue)], node.of)
+
+    def visit_cast(self, node: ir.Cast) -> Expr:
+        if node.to is node.value.dtype and not node.has_mode:
+            return self(node.value)  # type: ignore[no-any-return]
+        if is_machine_cast(node, self.target):
+            return node.map_children(self)
+        return self._instantiate(node, node.rounding, node.overflow)
+
+    def visit_binary(self, node: ir.Binary) -> Expr:
+        of = node.a.dtype
+        if of.is_custom or of is float16 or (of.is_float and isinstance(node, ir.Mod)):
+            return self._instantiate(node)
+        return node.map_children(self)
+
+    def visit_intrinsic(self, node: ir.Intrinsic) -> Expr:
+        of = node.args[0].dtype
+        if of.is_custom or of is float16 or node.name not in keys.MACHINE_INTRINSICS:
+            return self._instantiate(node)
+        return node.map_children(self)
+
+    def _instantiate(self, node: Expr, *details: object) -> Expr:
+        """A copy of the template for `node`, which its operation and `details` determine."""
+        operands = [self(child) for child in node.children()]
+        key = (Operation.of(node), self.target, *details)
+        template = _templates.get(key)
+        if template is None:
+            template = _templates[key] = self._make_template(node, key)
+        result: Expr = ir.apply(template, operands)
+        if result.shape != node.shape:  # the lowering ignores a tensor, but must keep its shape
+            for operand in operands:
+                bits = operand if operand.dtype.is_bool else _bits(operand)
+                result = ir.Select(bits == bits, result, result)
+        return result
+
+    def _make_template(self, node: Expr, key: tuple[Any, ...]) -> ir.Function:
+        if key in self._in_progress:
+            cycle = [str(each[0]) for each in self._in_progress[self._in_progress.index(key) :]]
+            raise ValueError(f"a lowering needs itself: {' needs '.join([*cycle, cycle[0]])}")
+        inner = Lowering(self.target)
+        inner._in_progress = (*self._in_progress, key)
+        prototype = node.map_children(lambda operand: ir.Var("operand", operand.dtype))
+        params = [inner(operand) for operand in prototype.children()]
+        body = inner(inner._expand(prototype))
+        if not params:
+            body = ir.const(evaluate(body)[()])
+        elif isinstance(node, ir.Cast) and node.value.dtype.is_custom and node.random is None:
+            body = inner(tabulate(body, params[0], node.value.dtype.bits, self.target))
+        return ir.Function(params, body)
+
+    def _expand(self, node: Expr) -> Expr:
+        """`node` in terms of operations that are one step nearer to the machine."""
+        if isinstance(node, ir.Cast):
+            return expand_cast(node, self.target)
+        operation = Operation.of(node)
+        (of,) = operation.formats
+        if rule := registry.find_rule(self.target.kind, operation):
+            operands = [node.value] if isinstance(node, ir.FloatImm) else node.children()
+            return invoke(rule, operation, operands)
+        if isinstance(node, ir.FloatImm):
+            return ir.const(node.value, dtypes.float64).astype(of)
+        if isinstance(node, ir.Extreme):
+            return _extreme(of, greatest=isinstance(node, ir.MaxValue))
+        assert isinstance(node, ir.Binary | ir.Intrinsic)
+        if of.is_custom or of is float16:
+            return derive(node, self.target)
+        if isinstance(node, ir.Binary):
+            return ir.Add(*float_remainder(node.a, node.b))
+        from anyfold.datatype.elementary import FUNCTIONS  # most programs never need them
+
+        return FUNCTIONS[node.name](*node.args)
+
+
+def _bits(value: Expr) -> Expr:
+    return ir.reinterpret(value, value.dtype.unsigned)
+
+
+def _extreme(dtype: DataType, *, greatest: bool) -> Expr:
+    """The least or greatest value of a custom format."""
+    if dtype.bits <= MAX_ENUMERATED_BITS:
+        values = decode_all(dtype) * (1 if greatest else -1)
+        code = np.flatnonzero(values == np.nanmax(values))[0]
+        return ir.reinterpret(ir.const(code, dtype.storage), dtype)
+    end = dtype.max if greatest else dtype.min
+    if dtype.is_integer:
+        return ir.const(end, dtypes.uint64 if greatest else dtypes.int64).astype(dtype)
+    finite = ir.const(end, dtype)
+    if not dtype.limits.has_infinity:
+        return finite
+    # Undeclared limits claim an infinity, which the format may turn into NaN.
+    infinite = ir.const(math.inf if greatest else -math.inf, dtype)
+    return ir.where(ir.isnan(infinite), finite, infinite)
+
+
+@functools.lru_cache(maxsize=16)
+def decode_all(dtype: DataType) -> np.typing.NDArray[np.float64]:
+    """The value of each code of a narrow format, in the order of the codes."""
+    code = ir.Var("code", dtype.storage)
+    decoded = registry.value_type(dtype) or dtypes.float32
+    value = lower(ir.reinterpret(code, dtype).astype(decoded), _EVALUATOR)
+    codes = np.arange(1 << dtype.bits, dtype=dtype.numpy)
+    # Failed Checks are not raised: a format may refuse some of its codes.
+    values = np.broadcast_to(Evaluator({code: codes}).run(value), codes.shape)
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        return np.broadcast_to(values.astype(np.float64), codes.shape)  # read-only, to be shared
+
+
+def encode_scalar(dtype: DTypeLike, value: float) -> int:
+    """The code of a Python number in a format, by the format's own rounding."""
+    of = dtypes.dtype(dtype)
+    constant = ir.const(value, of)
+    return int(evaluate(lower(constant if of.is_bool else _bits(constant), _EVALUATOR)))
+
+
+registry.on_change(_templates.clear)
+registry.on_change(decode_all.cache_clear)
