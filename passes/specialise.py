@@ -13,12 +13,12 @@ kept, because it broadcasts. `bind_dimensions` checks each real shape against th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from anyfold import ir
 from anyfold.ir.dimensions import dimension_names
 from anyfold.ir.types import evaluate_dim
-from anyfold.ir.unify import Unifier, holes_in, substitute
+from anyfold.ir.unify import fresh_holes, holes_in, substitute
+from anyfold.passes.refusals import require_limits
 
 
 def specialise(function: ir.Function, arg_types: Sequence[ir.Type]) -> ir.Function:
@@ -31,25 +31,32 @@ def specialise(function: ir.Function, arg_types: Sequence[ir.Type]) -> ir.Functi
         names = ", ".join(param.name for param in params)
         raise TypeError(f"the function takes ({names}), but got {len(arg_types)} arguments")
     annotations = tuple(param.type for param in params)
-    unknowns: dict[Any, Any] = {each: ir.IncompleteType(each.kind) for each in function.type_params}
-    unknowns.update({hole: hole for hole in holes_in(annotations)})
+    unknowns = fresh_holes([*function.type_params, *holes_in(annotations)])
     taken = dimension_names(*annotations)
-    unifier = Unifier()
+    solver = ir.Solver()
     for param, given in zip(params, arg_types, strict=True):
-        expected = substitute(param.type, unknowns)
+        ir.check_kinds(param.type)
+        expected = _forget_numbers(substitute(param.type, unknowns))
         try:
-            unifier.unify(expected, _forget_lengths(given, param.name, taken))
+            solver.unify(expected, _forget_lengths(given, param.name, taken))
         except ir.IRTypeError:
             raise ir.IRTypeError(
                 f"the parameter {param.name} has type {param.type}, but its argument is {given}"
             ) from None
     if not unknowns:
         return function
-    found = {variable: unifier.resolve(hole) for variable, hole in unknowns.items()}
-    known = {variable: value for variable, value in found.items() if not holes_in(value)}
-    plain = ir.Function(params, function.body)
-    result: ir.Function = ir.bind(plain, known)
+    solver.require(substitute(function.type_constraints, unknowns))
+    found = {variable: solver.resolve(hole) for variable, hole in unknowns.items()}
+    result: ir.Function = ir.bind(require_limits(function).replace(type_params=()), found)
     return result
+
+
+def _forget_numbers(type_: ir.Type) -> ir.Type:
+    """`type_` with holes for its fixed lengths: a wrong length is for `bind_dimensions` to find."""
+    if not isinstance(type_, ir.TensorType) or not isinstance(type_.shape, tuple):
+        return type_
+    shape = [ir.IncompleteType(ir.TypeKind.DIM) if type(n) is int else n for n in type_.shape]
+    return ir.TensorType(tuple(shape), type_.dtype)
 
 
 def _forget_lengths(type_: ir.Type, stem: str, taken: set[str]) -> ir.Type:

@@ -12,7 +12,7 @@ from mpmath import mp
 mp.dps = 80
 POINTS = 120
 
-HEADER = '''"""Polynomial coefficients, lowest power first. scripts/fit_coefficients.py writes this file.
+HEADER = '''"""Polynomial coefficients, lowest power first, from scripts/fit_coefficients.py.
 
 Each polynomial is a least-squares fit at Chebyshev points, made with mpmath and weighted by the
 effect of its error on the function's result. Coefficients are rounded to the format one at a

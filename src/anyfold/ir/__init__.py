@@ -1,6 +1,7 @@
 """The intermediate representation: nodes, the functions that build them, and functors over them."""
 
-from anyfold.ir import build, views
+from anyfold.ir import build, control, limits, views
+from anyfold.ir.algebraic import Clause, Constructor, Match
 from anyfold.ir.binary import (
     EQ,
     GE,
@@ -61,6 +62,8 @@ from anyfold.ir.build import (
     trunc,
     where,
 )
+from anyfold.ir.control import call, function, if_else, let, read, ref, sequence, write
+from anyfold.ir.data import Option, data_type, match
 from anyfold.ir.equality import structural_equal, structural_hash, structural_key
 from anyfold.ir.expr import (
     Cast,
@@ -100,6 +103,9 @@ from anyfold.ir.functor import (
     TypeMutator,
     TypeVisitor,
 )
+from anyfold.ir.kinds import check_kinds
+from anyfold.ir.language import Call, If, Literal, RefAccess, RefCreate, RefRead, RefWrite
+from anyfold.ir.limits import LimitError
 from anyfold.ir.loops import (
     Allocate,
     Bind,
@@ -116,7 +122,15 @@ from anyfold.ir.loops import (
     Store,
 )
 from anyfold.ir.node import CompilerError, IRTypeError, Node, node, walk
+from anyfold.ir.patterns import (
+    Pattern,
+    PatternConstructor,
+    PatternTuple,
+    PatternVar,
+    PatternWildcard,
+)
 from anyfold.ir.printer import to_text
+from anyfold.ir.relations import Solver, register_relation, relation
 from anyfold.ir.substitute import apply, bind, free_variables
 from anyfold.ir.target import Target
 from anyfold.ir.tensor import (
@@ -158,6 +172,7 @@ from anyfold.ir.types import (
     TypeVar,
     dim,
 )
+from anyfold.ir.unify import Unifier
 from anyfold.ir.views import transpose
 
 abs, pow = absolute, power
@@ -182,10 +197,13 @@ __all__ = [
     "Bitwise",
     "Block",
     "Broadcast",
+    "Call",
     "Cast",
     "Check",
+    "Clause",
     "Comparison",
     "CompilerError",
+    "Constructor",
     "Deferred",
     "Dim",
     "DimExpr",
@@ -206,6 +224,7 @@ __all__ = [
     "Function",
     "GlobalTypeVar",
     "IRTypeError",
+    "If",
     "IfThen",
     "IncompleteType",
     "IntImm",
@@ -213,10 +232,13 @@ __all__ = [
     "Iota",
     "Lanes",
     "Let",
+    "LimitError",
+    "Literal",
     "Load",
     "Lookup",
     "LookupTable",
     "Map",
+    "Match",
     "Max",
     "MaxValue",
     "Min",
@@ -227,15 +249,25 @@ __all__ = [
     "NodeFunctor",
     "NodeMutator",
     "NodeVisitor",
+    "Option",
     "Order",
     "Overflow",
+    "Pattern",
+    "PatternConstructor",
+    "PatternTuple",
+    "PatternVar",
+    "PatternWildcard",
     "PointerType",
     "PrimType",
     "Procedure",
     "Ramp",
     "Rearrange",
     "Reduce",
+    "RefAccess",
+    "RefCreate",
+    "RefRead",
     "RefType",
+    "RefWrite",
     "Reinterpret",
     "Repeat",
     "Retry",
@@ -247,6 +279,7 @@ __all__ = [
     "ShiftRight",
     "Shuffle",
     "Slice",
+    "Solver",
     "Stmt",
     "StmtFunctor",
     "StmtMutator",
@@ -269,6 +302,7 @@ __all__ = [
     "TypeRelation",
     "TypeVar",
     "TypeVisitor",
+    "Unifier",
     "Var",
     "View",
     "abs",
@@ -279,22 +313,31 @@ __all__ = [
     "bind",
     "build",
     "byteswap",
+    "call",
     "ceil",
     "check",
+    "check_kinds",
     "clz",
     "const",
+    "control",
     "copysign",
+    "data_type",
     "dim",
     "erf",
     "exp",
     "floor",
     "fma",
     "free_variables",
+    "function",
     "generic",
+    "if_else",
     "isnan",
+    "let",
+    "limits",
     "log",
     "log1p",
     "lookup",
+    "match",
     "max_value",
     "maximum",
     "min_value",
@@ -304,9 +347,14 @@ __all__ = [
     "pow",
     "power",
     "promote_types",
+    "read",
+    "ref",
+    "register_relation",
     "reinterpret",
+    "relation",
     "rint",
     "rsqrt",
+    "sequence",
     "sigmoid",
     "sqrt",
     "structural_equal",
@@ -319,4 +367,5 @@ __all__ = [
     "views",
     "walk",
     "where",
+    "write",
 ]

@@ -38,7 +38,7 @@ def generic(build: _Builder) -> _Builder:
     return cast(_Builder, build_or_defer)
 
 
-def _is_python_number(value: Any) -> bool:
+def is_python_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, np.generic)
 
 
@@ -103,14 +103,14 @@ def promote(*operands: Operand) -> list[Expr]:
     first = operands[0]
     if all(isinstance(each, Expr) and each.dtype is first.dtype for each in operands):
         return list(operands)
-    typed = [as_expr(each).dtype for each in operands if not _is_python_number(each)]
+    typed = [as_expr(each).dtype for each in operands if not is_python_number(each)]
     dtype = functools.reduce(promote_types, typed) if typed else dtypes.bool_
     for each in operands:
         if type(each) is float and not dtype.is_float:
             dtype = dtypes.float64
         elif type(each) is int and dtype.is_bool:
             dtype = dtypes.int64
-    return [const(x, dtype) if _is_python_number(x) else astype(x, dtype) for x in operands]
+    return [const(x, dtype) if is_python_number(x) else astype(x, dtype) for x in operands]
 
 
 def _real(*operands: Operand) -> list[Expr]:

@@ -25,9 +25,9 @@ from anyfold.ir.types import (
     IncompleteType,
     PrimType,
     Shape,
-    TensorType,
     TupleType,
     Type,
+    Unique,
     as_element_type,
     prim_type,
 )
@@ -84,7 +84,8 @@ class Expr(Node, Operators):
     __hash__ = object.__hash__
 
 
-def _as_type(value: Type | DTypeLike | None) -> Type:
+def as_type(value: Type | DTypeLike | None) -> Type:
+    """A type as it is, a dtype as its scalar type, and None as a hole."""
     if value is None:
         return IncompleteType()
     if isinstance(value, Type) and getattr(value, "kind", None) != "dtype":
@@ -97,10 +98,13 @@ class Var(Expr):
     """A variable. Two are the same only if they are one object; the name is for people."""
 
     name: str
-    annotation: Type = field(default=None, converter=_as_type)
+    annotation: Type = field(default=None, converter=as_type)
 
     def infer_type(self) -> Type:
         return self.annotation
+
+    def __call__(self, *args: Any) -> Expr:
+        return ir.control.call(self, *args)
 
 
 @frozen(eq=False, repr=False)
@@ -236,7 +240,7 @@ class Select(Expr):
 
 @node
 class Let(Expr):
-    """`body`, in which `var` stands for `value`."""
+    """`body`, in which `var` stands for `value`. The effects of `value` come first."""
 
     var: Var
     value: Expr
@@ -360,7 +364,7 @@ class TupleGetItem(Expr):
 
     def infer_type(self) -> Type:
         whole = self.tuple_value.type
-        if not isinstance(whole, TupleType | TensorType | PrimType):
+        if isinstance(whole, Unique):
             return IncompleteType()
         if not isinstance(whole, TupleType) or not 0 <= self.index < len(whole.fields):
             raise IRTypeError(f"a value of type {whole} has no field {self.index}")

@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from anyfold.ir import binary, expr, loops, tensor, types  # noqa: F401 (defines every node class)
+from anyfold.ir.algebraic import Clause
 from anyfold.ir.expr import Expr
 from anyfold.ir.loops import Stmt
 from anyfold.ir.node import Node
+from anyfold.ir.patterns import Pattern
 from anyfold.ir.tensor import Fold
 from anyfold.ir.types import Type
 
@@ -151,9 +153,9 @@ class TypeFunctor(NodeFunctor):
 
 
 class ExprFunctor(NodeFunctor):
-    """A function of expressions, and of the folds inside them."""
+    """A function of expressions, and of the folds and clauses inside them."""
 
-    reach: ClassVar[tuple[type[Node], ...]] = (Expr, Fold)
+    reach: ClassVar[tuple[type[Node], ...]] = (Expr, Fold, Clause, Pattern)
 
 
 class StmtFunctor(NodeFunctor):

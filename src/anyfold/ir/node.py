@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeVar, dataclass_transform
@@ -10,9 +11,25 @@ import attrs
 
 _Class = TypeVar("_Class", bound=type)
 
+_EXCERPT = "\n  in the expression"
+_EXCERPT_LINES = 8
+
 
 class IRTypeError(TypeError):
     """A program is ill-typed: its author's mistake."""
+
+
+@contextlib.contextmanager
+def blame(culprit: Node) -> Iterator[None]:
+    """Have a type error from inside show `culprit`, unless it already shows a part of it."""
+    try:
+        yield
+    except IRTypeError as error:
+        if _EXCERPT not in str(error):
+            lines = repr(culprit).splitlines()
+            shown = lines if len(lines) <= _EXCERPT_LINES else ["...", *lines[-_EXCERPT_LINES:]]
+            error.args = ("\n    ".join([f"{error}{_EXCERPT}", *shown]),)
+        raise
 
 
 class CompilerError(Exception):
@@ -55,6 +72,11 @@ class Node:
         old = self.field_values()
         new = _map(old, function)
         return self if new is old else type(self)(*new)
+
+    def replace(self, **changes: Any) -> Self:
+        """A node like this one, with other values in some fields."""
+        fields = zip(field_names(type(self)), self.field_values(), strict=True)
+        return type(self)(**{**dict(fields), **changes})
 
     def __repr__(self) -> str:
         from anyfold.ir.printer import to_text  # the printer is built on the nodes

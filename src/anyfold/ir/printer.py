@@ -8,7 +8,7 @@ import enum
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from anyfold.ir import binary, expr, loops, tensor, types
+from anyfold.ir import algebraic, binary, expr, language, loops, patterns, tensor, types
 from anyfold.ir.functor import NodeFunctor, method_name
 from anyfold.ir.node import Node, field_names, walk
 
@@ -111,10 +111,12 @@ class _Printer(NodeFunctor):
         return f"Ref[{self(node.value)}]"
 
     def visit_type_call(self, node: types.TypeCall) -> str:
-        return f"{self(node.func)}[{self.join(node.args)}]"
+        name = self(getattr(node.func, "header", node.func))
+        return f"{name}[{self.join(node.args)}]" if node.args else str(name)
 
     def visit_type_relation(self, node: types.TypeRelation) -> str:
-        return f"{node.name}({self.join(node.args)})"
+        attributes = "".join(f", {key}={self.value(value)}" for key, value in node.attributes)
+        return f"{node.name}({self.join(node.args)}{attributes})"
 
     def visit_func_type(self, node: types.FuncType) -> str:
         generic = f"<{self.join(node.type_params)}>" if node.type_params else ""
@@ -157,9 +159,49 @@ class _Printer(NodeFunctor):
     def visit_function(self, node: tensor.Function) -> str:
         name = self.fresh("@") if self.uses[id(node)] else ""
         generic = f"<{self.join(node.type_params)}>" if node.type_params else ""
-        with self.nested(f"fn {name}{generic}({self.declare(node.params)})"):
-            self.line(self(node.body))
+        returns = f" -> {self(node.ret_type)}" if node.ret_type else ""
+        where = f" where {self.join(node.type_constraints)}" if node.type_constraints else ""
+        self.block(f"fn {name}{generic}({self.declare(node.params)}){returns}{where}", node.body)
         return name
+
+    def block(self, header: str, body: expr.Expr) -> None:
+        with self.nested(header):
+            self.line(self(body))
+
+    def visit_deferred(self, node: tensor.Deferred) -> str:
+        options = "".join(f", {key}={self.value(value)}" for key, value in node.options)
+        return self.shared(node, f"?{self.value(node.build)}({self.join(node.args)}{options})")
+
+    def visit_literal(self, node: language.Literal) -> str:
+        return repr(node.value)
+
+    def visit_call(self, node: language.Call) -> str:
+        return self.shared(node, f"{self(node.function)}({self.join(node.args)})")
+
+    def visit_if(self, node: language.If) -> str:
+        condition, name = self(node.condition), self.fresh("%")
+        self.block(f"{name} = if {condition}", node.if_true)
+        self.block(self.lines.pop().lstrip() + " else", node.if_false)
+        return name
+
+    def visit_match(self, node: algebraic.Match) -> str:
+        value, name = self(node.value), self.fresh("%")
+        with self.nested(f"{name} = match {value}"):
+            for clause in node.clauses:
+                self.block(self(clause.pattern), clause.body)
+        return name
+
+    def visit_constructor(self, node: algebraic.Constructor) -> str:
+        return self.shared(node, f"{node.name}({self.join(node.args)})")
+
+    def visit_pattern_wildcard(self, node: patterns.PatternWildcard) -> str:
+        return "_"
+
+    def visit_pattern_var(self, node: patterns.PatternVar) -> str:
+        return str(self(node.var))
+
+    def visit_pattern(self, node: patterns.PatternTuple | patterns.PatternConstructor) -> str:
+        return f"{getattr(node, 'name', '')}({self.join(node.fields)})"
 
     def visit_fold(self, node: tensor.Fold) -> str:
         parts = zip(field_names(type(node)), node.field_values(), strict=True)

@@ -38,10 +38,10 @@ class _Substitute(NodeMutator):
         if not bound or not any(self.clashes(variable) for variable in bound):
             return node.map_children(self)
         # A binder hides its variables from the mapping, and gives up those that it would capture.
-        inner = {key: value for key, value in self.mapping.items() if key not in set(bound)}
-        for variable in bound:
-            if self.captures(variable):
-                inner[variable] = type(variable)(*variable.field_values())
+        # Variables from outside it may have new types, and must be the same objects inside.
+        inner = {each: self(each) for each in free_variables(node).difference(bound)}
+        for variable in filter(self.captures, bound):
+            inner[variable] = variable.map_children(_Substitute(inner)).replace()
         rebuilt = node.map_children(_Substitute(inner))
         if isinstance(node, Let) and isinstance(rebuilt, Let):  # its value is outside its scope
             return Let(rebuilt.var, self(node.value), rebuilt.body)

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from anyfold import dtypes
+from anyfold import dtypes, ir
 from anyfold.ir import rules
 from anyfold.ir.expr import Expr, Failure, Var
 from anyfold.ir.node import IRTypeError, Node, node
@@ -19,6 +19,7 @@ from anyfold.ir.types import (
     TensorType,
     TupleType,
     Type,
+    TypeConstraint,
     TypeVar,
     prim_type,
 )
@@ -26,16 +27,27 @@ from anyfold.ir.types import (
 
 @node
 class Function(Expr):
+    """A function, generic in its `type_params` and in the holes and names in its parameters' types.
+
+    A name that is also in the type of a variable that it captures means that variable's dimension.
+    """
+
     params: Sequence[Var]
     body: Expr
     type_params: Sequence[TypeVar] = ()
+    type_constraints: Sequence[TypeConstraint] = ()
+    ret_type: Type | None = None
 
     def infer_type(self) -> Type:
         if not all(isinstance(param, Var) for param in self.params):
             raise IRTypeError(f"a Function's parameters must be Vars, not {self.params}")
         if not isinstance(self.body, Expr):
             raise IRTypeError(f"a Function's body must be an expression, not {self.body!r:.60}")
-        return FuncType([param.type for param in self.params], self.body.type, self.type_params)
+        arg_types, ret_type = [param.type for param in self.params], self.ret_type or self.body.type
+        return FuncType(arg_types, ret_type, self.type_params, self.type_constraints)
+
+    def __call__(self, *args: Any) -> Expr:
+        return ir.control.call(self, *args)
 
     def bound(self) -> Sequence[Node]:
         return (*self.type_params, *self.params)
@@ -105,27 +117,28 @@ def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 
 @node
 class Reduce(Expr):
-    """The state of `fold` over `axes` of the broadcast operands: one tensor for each field.
+    """The state of `fold` over `axes` of the operands, broadcast to `space`.
 
-    An element's index counts row-major over those axes alone.
+    It is a tuple with one tensor for each field. An element's index counts row-major over the
+    reduced axes alone.
     """
 
     fold: Fold
     operands: Sequence[Expr]
+    space: Sequence[Dim]
     axes: Sequence[int]
     keepdims: bool = False
 
     def infer_type(self) -> Type:
         self.fold.check_elements(self.operands)
-        space = self.space
+        space = tuple(self.space)
+        widest = rules.broadcast_shapes([space, *(operand.shape for operand in self.operands)])
+        if len(widest) > len(space) or any(a == 1 != b for a, b in zip(space, widest, strict=True)):
+            raise IRTypeError(f"operands of shape {widest} do not broadcast to {space}")
         if list(self.axes) != [axis for axis in range(len(space)) if axis in self.axes]:
             raise IRTypeError(f"{self.axes} are not rising axes of the shape {space}")
         shape = reduced_shape(space, self.axes, self.keepdims)
         return TupleType([TensorType(shape, dtype) for dtype in self.fold.state_dtypes])
-
-    @property
-    def space(self) -> Shape:
-        return rules.broadcast_shapes(operand.shape for operand in self.operands)
 
 
 @node

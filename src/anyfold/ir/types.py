@@ -16,6 +16,7 @@ from attrs import field, frozen
 
 from anyfold import dtypes
 from anyfold.dtypes import DataType
+from anyfold.ir import limits
 from anyfold.ir.node import IRTypeError, Node, node
 
 MAX_RANK = 64
@@ -70,6 +71,11 @@ class GlobalTypeVar(Unique):
 
     name: str
     kind: TypeKind = field(default=TypeKind.ADT, converter=TypeKind)
+
+    def __getitem__(self, args: Any) -> TypeCall:
+        return TypeCall(self, args if isinstance(args, tuple) else (args,))
+
+    __iter__ = None  # or Python would iterate over __getitem__ for ever
 
 
 @frozen(eq=False, repr=False)
@@ -216,12 +222,31 @@ class PointerType(Type):
 
 
 @node
-class TupleType(Type):
+class Compound(Type):
+    """A type made of others. Sharing can make one far larger than it looks, so it is measured."""
+
+    size: int = field(init=False)
+    depth: int = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        parts = self.children()
+        nested = [part for part in parts if isinstance(part, Compound)]
+        object.__setattr__(self, "size", len(parts) + sum(part.size for part in nested))
+        object.__setattr__(self, "depth", 1 + max((part.depth for part in nested), default=0))
+        if self.size > limits.MAX_TYPE_SIZE or self.depth > limits.MAX_TYPE_DEPTH:
+            raise limits.LimitError(
+                f"a type may have at most {limits.MAX_TYPE_SIZE:,} parts, "
+                f"nested at most {limits.MAX_TYPE_DEPTH} deep"
+            )
+
+
+@node
+class TupleType(Compound):
     fields: Sequence[Type]
 
 
 @node
-class RefType(Type):
+class RefType(Compound):
     """A mutable cell."""
 
     value: Type
@@ -243,7 +268,7 @@ class TypeRelation(TypeConstraint):
 
 
 @node
-class FuncType(Type):
+class FuncType(Compound):
     arg_types: Sequence[Type]
     ret_type: Type
     type_params: Sequence[TypeVar] = ()
@@ -278,8 +303,8 @@ class TypeData(Type):
 
 
 @node
-class TypeCall(Type):
+class TypeCall(Compound):
     """An algebraic data type applied to arguments, such as Option[float32]."""
 
-    func: Type
-    args: Sequence[Type]
+    func: Type  # a TypeData; inside its own definition, its header
+    args: Sequence[Any]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from anyfold.ir.dimensions import rebuild
+from anyfold.ir.kinds import kind_of, require_kind
 from anyfold.ir.node import IRTypeError, Node, walk
 from anyfold.ir.types import (
     Dim,
@@ -15,8 +16,6 @@ from anyfold.ir.types import (
     TensorType,
     Type,
     TypeData,
-    TypeKind,
-    TypeVar,
     Unique,
 )
 
@@ -24,8 +23,8 @@ from anyfold.ir.types import (
 class Unifier:
     """The values found so far for holes. Type variables are rigid: each equals only itself.
 
-    Lengths are known only at the call. So dimensions that are written differently never fail to
-    unify: the pair joins `equations`, for the caller to check. A scalar unifies with a 0-d tensor.
+    Lengths are known only at the call. So two dimensions unify unless they are different numbers,
+    and the pair joins `equations` to be checked then. A scalar unifies with a 0-d tensor.
     """
 
     def __init__(self) -> None:
@@ -45,7 +44,10 @@ class Unifier:
 
     def unify(self, expected: Any, given: Any) -> None:
         """Make two types equal, or raise an IRTypeError that shows both."""
-        if not self._unify(expected, given):
+        known = len(self.equations)
+        unified = self._unify(expected, given)
+        lengths = self.resolve(tuple(self.equations[known:]))
+        if not unified or any(type(a) is type(b) is int and a != b for a, b in lengths):
             raise IRTypeError(f"expected {self.resolve(expected)}, but got {self.resolve(given)}")
 
     def take_equations(self) -> list[tuple[Dim, Dim]]:
@@ -106,8 +108,7 @@ class Unifier:
         return self._unify((a.arg_types, a.ret_type), theirs)
 
     def _fill(self, hole: IncompleteType, value: Any) -> bool:
-        if kind_of(value) is not hole.kind:
-            raise IRTypeError(f"{value} has kind {kind_of(value)}, where a {hole.kind} is needed")
+        require_kind(hole.kind, value)
         if self._occurs(hole, value):
             raise IRTypeError(f"a type cannot contain itself, as {self.resolve(value)} would")
         self.solutions[hole] = value
@@ -125,18 +126,9 @@ def holes_in(value: Any) -> list[IncompleteType]:
     return [node for node in nodes if isinstance(node, IncompleteType)]
 
 
-def kind_of(value: Any) -> TypeKind:
-    """The kind of variable that `value` can be bound to."""
-    if isinstance(value, Unique):
-        return value.kind
-    if isinstance(value, Type):
-        return _KINDS.get(type(value).__name__, TypeKind.TYPE)
-    if isinstance(value, tuple):
-        return TypeKind.SHAPE
-    return TypeKind.DIM if isinstance(value, int | str) else TypeKind.DTYPE
-
-
-_KINDS = {"DimExpr": TypeKind.DIM, "TypeData": TypeKind.ADT, "TypeRelation": TypeKind.CONSTRAINT}
+def fresh_holes(variables: Iterable[Any]) -> dict[Any, Any]:
+    """A new hole for each type variable, hole or name of a dimension."""
+    return {variable: IncompleteType(kind_of(variable)) for variable in variables}
 
 
 def substitute(value: Any, mapping: Mapping[Any, Any]) -> Any:
@@ -145,8 +137,8 @@ def substitute(value: Any, mapping: Mapping[Any, Any]) -> Any:
         return tuple(substitute(each, mapping) for each in value)
     if isinstance(value, Unique):
         return mapping.get(value, value)
-    if not isinstance(value, Node) or not mapping:
+    if not isinstance(value, Node) or isinstance(value, TypeData) or not mapping:
         return value
-    hidden = [each for each in value.bound() if isinstance(each, TypeVar) and each in mapping]
+    hidden = [each for each in value.bound() if each in mapping]
     visible = {key: new for key, new in mapping.items() if key not in hidden} if hidden else mapping
     return rebuild(value, lambda child: substitute(child, visible), lambda n: visible.get(n, n))

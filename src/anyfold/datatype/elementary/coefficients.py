@@ -1,4 +1,4 @@
-"""Polynomial coefficients, lowest power first. scripts/fit_coefficients.py writes this file.
+"""Polynomial coefficients, lowest power first, from scripts/fit_coefficients.py.
 
 Each polynomial is a least-squares fit at Chebyshev points, made with mpmath and weighted by the
 effect of its error on the function's result. Coefficients are rounded to the format one at a

@@ -1,0 +1,52 @@
+"""Passes that change nothing. They refuse what cannot be compiled, while it is easy to explain."""
+
+from __future__ import annotations
+
+from anyfold import ir
+from anyfold.ir import limits
+from anyfold.ir.node import blame
+from anyfold.passes.contents import all_nodes, instances
+
+
+def require_limits(function: ir.Function) -> ir.Function:
+    """The program must be within the size and depth that `ir.limits` states."""
+    nodes = all_nodes(function)
+    limits.require_size(len(nodes))
+    if len(nodes) > limits.MAX_DEPTH:
+        depths: dict[int, int] = {}
+        for node in nodes:
+            depths[id(node)] = 1 + max((depths[id(c)] for c in node.children()), default=0)
+        limits.require_depth(depths[id(function)])
+    return function
+
+
+def require_types(function: ir.Function) -> ir.Function:
+    """Inference must have found the type of every operand."""
+    for node in (*instances(function, ir.Deferred), *instances(function, ir.Literal)):
+        with blame(node):
+            raise ir.IRTypeError("cannot infer the type of a value; give a variable its type")
+    return function
+
+
+def require_closed(function: ir.Function) -> ir.Function:
+    """Every variable must be a parameter. This expects a program with no Let or Match."""
+    parameters = {param for each in instances(function, ir.Function) for param in each.params}
+    for variable in instances(function, ir.Var):
+        if variable not in parameters:
+            raise ir.IRTypeError(f"the variable {variable.name} is used outside its scope")
+    return function
+
+
+def require_tensor_results(function: ir.Function) -> ir.Function:
+    """Only tensors, and tuples of them, can be handed back to Python."""
+    pending = [function.body.type]
+    while pending:
+        type_ = pending.pop()
+        if isinstance(type_, ir.TupleType):
+            pending.extend(type_.fields)
+        elif not isinstance(type_, ir.TensorType | ir.PrimType):
+            raise ir.IRTypeError(
+                f"a compiled function returns tensors or tuples of them, not {type_}; "
+                "match, read or call the value first"
+            )
+    return function

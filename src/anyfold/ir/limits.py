@@ -1,0 +1,30 @@
+"""How large a program may be. Past these limits it is refused, instead of compiled for minutes."""
+
+MAX_SIZE = 50_000
+"""Nodes in a program, with every call inlined. A shared node counts once."""
+MAX_DEPTH = 5_000
+"""Nodes in the longest chain from a result to an input."""
+MAX_TYPE_SIZE = 5_000
+"""Parts of one type, written out in full."""
+MAX_TYPE_DEPTH = 32
+MAX_PATTERN_SIZE = 100
+
+
+class LimitError(ValueError):
+    """A program is too large or too deep to compile."""
+
+
+def require_size(size: int) -> None:
+    if size > MAX_SIZE:
+        raise LimitError(
+            f"the program has more than {MAX_SIZE:,} nodes once its calls are inlined; "
+            "compile it in several pieces"
+        )
+
+
+def require_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise LimitError(
+            f"the program nests more than {MAX_DEPTH:,} operations or calls; "
+            "compile it in several pieces"
+        )
