@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from attrs import evolve
 
 from anyfold import ir
@@ -20,32 +22,46 @@ SPARE_BITS = 2
 def expand_cast(cast: ir.Cast, target: ir.Target) -> Expr:
     """A cast that no backend does, in terms of lowerings and simpler casts."""
     value, source, to = cast.value, cast.value.dtype, cast.to
-    mode = Mode(
-        cast.rounding and ir.Rounding(cast.rounding),
-        cast.overflow and ir.Overflow(cast.overflow),
-        cast.random,
-    )
-    if source is to and mode.is_default:
-        return value
+    mode = Mode.of(cast)
     if not (source.is_custom or to.is_custom):
         return native.native_cast(value, to, mode, target)
     operation = Operation.of(cast)
     rule = registry.find_rule(target.kind, operation)
-    if source.is_custom:
-        decoded = registry.value_type(source)
-        if rule and (mode.is_default or registry.takes_mode(rule)):
-            return invoke(rule, operation, [value], mode)
-        if decoded is None or not registry.find_rule(target.kind, Operation.cast(decoded, source)):
-            raise MissingLoweringError.after(target.kind, operation, *registry.decodes(source))
-        return mode.cast(value.astype(decoded), to)
-    if rule and (mode.is_default or registry.takes_mode(rule)):
+    if rule and _serves(rule, mode):
         return invoke(rule, operation, [value], mode)
+    if source.is_custom:
+        return mode.cast(value.astype(decoded_type(source, target, operation)), to)
     if source is float16:
         return mode.cast(value.astype(float32), to)
     holder = registry.value_type(to)
     if holder and holder.is_integer and registry.find_rule(target.kind, Operation.cast(to, holder)):
         return native.integer_cast(value, to, holder, mode).astype(to)
     return _encode(value, to, mode, target)
+
+
+def _serves(rule: registry.Rule, mode: Mode) -> bool:
+    return mode.is_default or registry.takes_mode(rule)
+
+
+def decoded_type(dtype: DataType, target: ir.Target, purpose: Operation) -> DataType:
+    """The native type that `dtype` decodes to. If it has no decode, `purpose` cannot be derived."""
+    decoded = registry.value_type(dtype)
+    if decoded is None or not registry.find_rule(target.kind, Operation.cast(decoded, dtype)):
+        raise MissingLoweringError.after(target.kind, purpose, *registry.decodes(dtype))
+    return decoded
+
+
+def has_round_trip(cast: ir.Cast, target: ir.Target) -> bool:
+    """Whether a Round lowering gives the value that `cast` would decode to, without its code."""
+    rule = registry.find_rule(target.kind, Operation("Round", (cast.to, cast.value.dtype)))
+    return rule is not None and _serves(rule, Mode.of(cast))
+
+
+def expand_round_trip(cast: ir.Cast, target: ir.Target) -> Expr:
+    operation = Operation("Round", (cast.to, cast.value.dtype))
+    rule = registry.find_rule(target.kind, operation)
+    assert rule is not None
+    return invoke(rule, operation, [cast.value], Mode.of(cast))
 
 
 def _encode(value: Expr, to: DataType, mode: Mode, target: ir.Target) -> Expr:
@@ -58,7 +74,7 @@ def _encode(value: Expr, to: DataType, mode: Mode, target: ir.Target) -> Expr:
     }
     if not rules:
         raise MissingLoweringError.after(target.kind, asked, *registry.encodes(to))
-    sources = [wide for wide in rules if mode.is_default or registry.takes_mode(rules[wide])]
+    sources = [wide for wide in rules if _serves(rules[wide], mode)]
     if not sources:
         raise ValueError(
             f"{to} has only its own rounding and overflow; to offer others, its encode "
@@ -83,7 +99,7 @@ def has_spare_bits(wide: DataType, dtype: DataType) -> bool:
     """Whether a value that was rounded to odd in `wide` can round again to `dtype`."""
     limits, room = dtype.limits, wide.limits
     if limits.precision + SPARE_BITS <= room.precision:
-        return limits.quantum >= room.quantum * 2**SPARE_BITS
+        return limits.quantum >= math.ldexp(room.quantum, SPARE_BITS)
     # Values such as logarithms have long significands, but few codes leave them far apart.
     return dtype.bits + SPARE_BITS <= room.precision
 
@@ -94,7 +110,7 @@ def round_from_odd(odd: Expr, nearest: Expr, to: DataType, mode: Mode) -> Expr:
     Where the format is as fine as that float, the odd one would pass through its encode unchanged.
     There the nearest one is right.
     """
-    if has_spare_bits(odd.dtype, to) or (to.is_custom and registry.value_type(to) is None):
-        return mode.cast(odd, to)
     rounded = mode.cast(odd, to)
+    if (to.is_custom and registry.value_type(to) is None) or has_spare_bits(odd.dtype, to):
+        return rounded
     return ir.where(rounded.astype(odd.dtype) == odd, mode.cast(nearest, to), rounded)

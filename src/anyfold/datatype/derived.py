@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from anyfold import dtypes, ir
 from anyfold.datatype import exact, registry
-from anyfold.datatype.casts import has_spare_bits, round_from_odd
+from anyfold.datatype.casts import decoded_type, has_spare_bits, round_from_odd
 from anyfold.datatype.keys import Operation
 from anyfold.datatype.native import float_remainder
 from anyfold.datatype.registry import MissingLoweringError
@@ -60,9 +60,7 @@ def _computing_type(operation: Operation, target: ir.Target, *, encodes: bool) -
     (dtype,) = operation.formats
     if dtype is float16:
         return float32
-    decoded = registry.value_type(dtype)
-    if decoded is None or not registry.find_rule(target.kind, Operation.cast(decoded, dtype)):
-        raise MissingLoweringError.after(target.kind, operation, *registry.decodes(dtype))
+    decoded = decoded_type(dtype, target, operation)
     choices = (*registry.encodes(dtype), Operation.cast(dtype, decoded))
     if encodes and not any(registry.find_rule(target.kind, encode) for encode in choices):
         raise MissingLoweringError.after(target.kind, operation, *choices)
@@ -105,12 +103,8 @@ def _round_once(name: str, values: list[Expr], dtype: DataType) -> Expr:
         if _rounds_harmlessly(name, dtype, wide.limits):
             return nearest(*values).astype(dtype)
     if name == "fma" and _product_is_exact(dtype.limits, wide.limits):
-        return _round_once_sum(values[0] * values[1], values[2], dtype)
+        (nearest, to_odd), values = _ROUNDED["Add"], [values[0] * values[1], values[2]]
     return round_from_odd(to_odd(*values), nearest(*values), dtype, DEFAULT_MODE)
-
-
-def _round_once_sum(a: Expr, b: Expr, dtype: DataType) -> Expr:
-    return round_from_odd(exact.add_to_odd(a, b), a + b, dtype, DEFAULT_MODE)
 
 
 def _product_is_exact(limits: Limits, room: Limits) -> bool:

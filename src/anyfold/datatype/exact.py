@@ -8,15 +8,20 @@ bits narrower gives what rounding the exact result would. Finite results never b
 from __future__ import annotations
 
 import math
+from typing import Any, TypeVar
+
+import numpy as np
 
 from anyfold import dtypes, ir
 from anyfold.datatype.rounding import Mode, chance
 from anyfold.ir import Expr, Rounding
 
+_Floats = TypeVar("_Floats", Expr, np.ndarray[Any, Any])
+
 _ODD = Mode(Rounding.ODD)
 
 
-def two_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+def two_sum(a: _Floats, b: _Floats) -> tuple[_Floats, _Floats]:
     """The nearest float to a + b, and the exact error. The error is NaN if the sum overflows."""
     total = a + b
     b_rounded = total - a

@@ -60,11 +60,10 @@ def encode_float(value: Expr, layout: FloatLayout, name: str, mode: Mode = DEFAU
         value = value.astype(dtypes.float64)
     native = NATIVE_LAYOUTS[value.dtype]
     word = ir.reinterpret(value, value.dtype.unsigned)
-    negative = ir.reinterpret(value, value.dtype.signed) < 0
     if layout.is_prefix_of(native) and mode.overflow is None:
-        return _encode_prefix(value, negative, layout, mode)
+        return _encode_prefix(value, layout, mode).astype(layout.storage)
 
-    magnitude = _limit(_round_magnitude(value, negative, layout, mode), value, layout, mode)
+    magnitude = _limit(_round_magnitude(value, layout, mode), value, layout, mode)
     sign = word >> (native.bits - layout.bits) & layout.sign_mask
     invalid = value != value
     if not layout.signed:
@@ -82,22 +81,51 @@ def encode_float(value: Expr, layout: FloatLayout, name: str, mode: Mode = DEFAU
     return code.astype(layout.storage)
 
 
-def _encode_prefix(value: Expr, negative: Expr, layout: FloatLayout, mode: Mode) -> Expr:
+def round_float(value: Expr, layout: FloatLayout, name: str, mode: Mode) -> Expr | None:
+    """What encoding and then decoding `value` gives, if there is a shorter way to it."""
+    mode.check_overflow(name, has_nan=layout.has_nan)
+    of = value.dtype
+    native = NATIVE_LAYOUTS[of]
+    if layout.is_prefix_of(native) and mode.overflow is None:
+        code = _encode_prefix(value, layout, mode)
+        return ir.reinterpret(code << native.bits - layout.bits, of)
+    places = native.mantissa_bits - layout.mantissa_bits
+    has_room = layout.fits(native) and layout.max_exponent + places + 1 < native.max_exponent
+    is_plain = layout.signed and layout.subnormals and 0 < places < native.mantissa_bits
+    if not (has_room and is_plain and mode.is_nearest_even):
+        return None
+
+    # The last place of the pivot is worth that of the result, so adding it does the rounding.
+    exponent = ir.reinterpret(value, of.signed) & native.max_code + 1
+    exponent = ir.maximum(exponent, layout.min_exponent + native.bias << native.mantissa_bits)
+    exponent = ir.minimum(exponent, layout.max_exponent + native.bias + 1 << native.mantissa_bits)
+    pivot = ir.reinterpret(exponent + places * native.implicit_bit, of)
+    rounded = abs(value) + pivot - pivot
+    largest = layout.limits.max
+    beyond = {Overflow.NAN: math.nan, None: math.inf if layout.has_infinity else largest}
+    rounded = ir.where(rounded > largest, beyond.get(mode.overflow, largest), rounded)
+    rounded = ir.copysign(rounded, value)
+    if layout.specials is Specials.UNSIGNED_ZERO:
+        return rounded + 0  # -0 becomes +0
+    return rounded if layout.has_nan else refuse_nan(value, name, rounded)
+
+
+def _encode_prefix(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
     """Round the whole word: a carry moves on to the next exponent, and last to infinity."""
     native = NATIVE_LAYOUTS[value.dtype]
     word = ir.reinterpret(value, value.dtype.unsigned)
     # Only a NaN could carry into the sign, or lose the bits that tell it from infinity.
     word = ir.where(value != value, word & native.sign_mask | native.nan_code, word)
-    return _drop_bits(word, native.bits - layout.bits, negative, mode).astype(layout.storage)
+    return _drop_bits(word, native.bits - layout.bits, value < 0, mode)
 
 
 def _drop_bits(word: Expr, places: int, negative: Expr, mode: Mode) -> Expr:
     return shift_right_rounded(word, places, negative, mode) if places else word
 
 
-def _round_magnitude(value: Expr, negative: Expr, layout: FloatLayout, mode: Mode) -> Expr:
+def _round_magnitude(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
     """The code of |value| if the exponents went on upward."""
-    of = value.dtype
+    of, negative = value.dtype, value < 0
     native = NATIVE_LAYOUTS[of]
     places = native.mantissa_bits - layout.mantissa_bits
     bits = ir.reinterpret(abs(value), of.unsigned)

@@ -29,6 +29,7 @@ def invoke(
         for operand in operands
     ]
     expected = operation.result
+    result: Any
     try:
         if isinstance(rule, CFunction):
             result = rule.call(arguments, expected.storage)

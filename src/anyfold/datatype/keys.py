@@ -14,6 +14,7 @@ from anyfold.ir.target import TARGET_KINDS
 ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max")
 COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 CONSTANTS = ("FloatImm", "MinValue", "MaxValue")
+CONVERSIONS = ("Cast", "Round")
 CALL = "Call.intrin."
 
 MACHINE_INTRINSICS = frozenset(
@@ -25,7 +26,10 @@ MACHINE_INTRINSICS = frozenset(
 
 @frozen(cache_hash=True)
 class Operation:
-    """A key without its target. A Cast has two formats, the destination first; others have one."""
+    """A key without its target. Cast and Round have two formats, the destination first.
+
+    `Round.posit8.float32` is a float32 rounded to a value of posit8, but still a float32.
+    """
 
     name: str
     formats: tuple[DataType, ...]
@@ -48,6 +52,8 @@ class Operation:
     def result(self) -> DataType:
         if self.name.startswith(CALL):
             return INTRINSICS[self.name.removeprefix(CALL)].returns or self.formats[0]
+        if self.name == "Round":
+            return self.formats[1]
         return dtypes.bool_ if self.name in COMPARISONS else self.formats[0]
 
     @property
@@ -55,7 +61,9 @@ class Operation:
         """How many arguments its lowering takes."""
         if self.name.startswith(CALL):
             return INTRINSICS[self.name.removeprefix(CALL)].arity
-        return {"Cast": 1, "FloatImm": 1, "MinValue": 0, "MaxValue": 0}.get(self.name, 2)
+        if self.name in CONSTANTS:
+            return int(self.name == "FloatImm")
+        return 1 if self.name in CONVERSIONS else 2
 
     def __str__(self) -> str:
         return ".".join((self.name, *map(str, self.formats)))
@@ -75,7 +83,7 @@ def parse(key: str) -> tuple[str, Operation]:
 
 def _parse_operation(parts: list[str]) -> Operation:
     name, *rest = parts or [""]
-    _expect("operation", name, (*ARITHMETIC, *COMPARISONS, *CONSTANTS, "Cast", "Call"))
+    _expect("operation", name, (*ARITHMETIC, *COMPARISONS, *CONSTANTS, *CONVERSIONS, "Call"))
     if name == "Call":
         if len(rest) != 3 or rest[0] != "intrin":
             raise ValueError("write target.Call.intrin.name.type")
@@ -84,11 +92,13 @@ def _parse_operation(parts: list[str]) -> Operation:
         if dtype.kind not in INTRINSICS[rest[1]].kinds:
             raise ValueError(f"{rest[1]} is not defined on {dtype}")
         return Operation(CALL + rest[1], (dtype,))
-    if name == "Cast" and len(rest) != 2:
-        raise ValueError("write target.Cast.destination.source")
-    if name != "Cast" and len(rest) != 1:
-        raise ValueError(f"write target.{name}.type")
-    return Operation(name, tuple(map(_parse_format, rest)))
+    expected = ("destination", "source") if name in CONVERSIONS else ("type",)
+    if len(rest) != len(expected):
+        raise ValueError(f"write target.{name}.{'.'.join(expected)}")
+    formats = tuple(map(_parse_format, rest))
+    if name == "Round" and formats[1] not in (dtypes.float32, dtypes.float64):
+        raise ValueError(f"Round works on float32 or float64, not on {formats[1]}")
+    return Operation(name, formats)
 
 
 def _parse_format(name: str) -> DataType:

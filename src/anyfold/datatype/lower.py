@@ -9,14 +9,17 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 
 from anyfold import dtypes, ir
 from anyfold.datatype import keys, registry
-from anyfold.datatype.casts import expand_cast
+from anyfold.datatype.casts import expand_cast, expand_round_trip, has_round_trip
 from anyfold.datatype.derived import derive
+from anyfold.datatype.elementary import FUNCTIONS
 from anyfold.datatype.invoke import invoke
 from anyfold.datatype.keys import Operation
 from anyfold.datatype.native import float_remainder, is_machine_cast
@@ -30,6 +33,8 @@ MAX_ENUMERATED_BITS = 16
 
 # Constants are worked out by the evaluator, which converts float16 itself.
 _EVALUATOR = ir.Target("evaluator", features={"f16c"})
+
+_Expander = Callable[[Any, ir.Target], Expr]
 
 # Each operation is traced and lowered once, on variables. Its uses are copies of that template.
 _templates: dict[tuple[Any, ...], ir.Function] = {}
@@ -46,17 +51,12 @@ def lower(value: Expr, target: ir.Target) -> Expr:
 
 
 class _StorageTypes(ir.TypeMutator):
-    def visit_prim_type(self, node: ir.PrimType) -> ir.Type:
-        of = node.dtype
-        return ir.PrimType(of.storage, node.lanes) if _is_custom(of) else node  # type: ignore[union-attr]
+    def visit_prim_type(self, node: ir.PrimType | ir.TensorType) -> ir.Type:
+        if isinstance(node.dtype, DataType) and node.dtype.is_custom:
+            return evolve(node, dtype=node.dtype.storage)
+        return node
 
-    def visit_tensor_type(self, node: ir.TensorType) -> ir.Type:
-        of = node.dtype
-        return ir.TensorType(node.shape, of.storage) if _is_custom(of) else node  # type: ignore[union-attr]
-
-
-def _is_custom(dtype: object) -> bool:
-    return isinstance(dtype, DataType) and dtype.is_custom
+    visit_tensor_type = visit_prim_type
 
 
 class Lowering(ir.ExprMutator):
@@ -83,40 +83,45 @@ class Lowering(ir.ExprMutator):
         return ir.reinterpret(value, node.to.storage)
 
     def visit_float_imm(self, node: ir.FloatImm) -> Expr:
-        return self._instantiate(node, node.value.hex()) if node.of.is_custom else node
+        return self._instantiate(node, _expand, node.value.hex()) if node.of.is_custom else node
 
     def visit_extreme(self, node: ir.Extreme) -> Expr:
         if node.of.is_custom:
-            return self._instantiate(node)
+            return self._instantiate(node, _expand)
         ends = (-math.inf, math.inf) if node.of.is_float else (node.of.min, node.of.max)
         return ir.const(ends[isinstance(node, ir.MaxValue)], node.of)
 
-    def visit_cast(self, node: ir.Cast) -> Expr:
-        if node.to is node.value.dtype and not node.has_mode:
-            return self(node.value)  # type: ignore[no-any-return]
+    def visit_cast(self, node: ir.Cast) -> Any:
+        inner = node.value
+        if node.to is inner.dtype and not node.has_mode:
+            return self(inner)
         if is_machine_cast(node, self.target):
             return node.map_children(self)
-        return self._instantiate(node, node.rounding, node.overflow)
+        if isinstance(inner, ir.Cast) and inner.to.is_custom and has_round_trip(inner, self.target):
+            rounded = self._instantiate(inner, expand_round_trip, inner.rounding, inner.overflow)
+            self.remember(rounded, rounded)
+            return self(evolve(node, value=rounded))
+        return self._instantiate(node, expand_cast, node.rounding, node.overflow)
 
     def visit_binary(self, node: ir.Binary) -> Expr:
         of = node.a.dtype
         if of.is_custom or of is float16 or (of.is_float and isinstance(node, ir.Mod)):
-            return self._instantiate(node)
+            return self._instantiate(node, _expand)
         return node.map_children(self)
 
     def visit_intrinsic(self, node: ir.Intrinsic) -> Expr:
         of = node.args[0].dtype
         if of.is_custom or of is float16 or node.name not in keys.MACHINE_INTRINSICS:
-            return self._instantiate(node)
+            return self._instantiate(node, _expand)
         return node.map_children(self)
 
-    def _instantiate(self, node: Expr, *details: object) -> Expr:
-        """A copy of the template for `node`, which its operation and `details` determine."""
+    def _instantiate(self, node: Expr, expand: _Expander, *details: object) -> Expr:
+        """`expand(node)`, lowered. The operation and `details` must tell all that it depends on."""
         operands = [self(child) for child in node.children()]
-        key = (Operation.of(node), self.target, *details)
+        key = (Operation.of(node), expand, self.target, *details)
         template = _templates.get(key)
         if template is None:
-            template = _templates[key] = self._make_template(node, key)
+            template = _templates[key] = self._make_template(node, expand, key)
         result: Expr = ir.apply(template, operands)
         if result.shape != node.shape:  # the lowering ignores a tensor, but must keep its shape
             for operand in operands:
@@ -124,42 +129,40 @@ class Lowering(ir.ExprMutator):
                 result = ir.Select(bits == bits, result, result)
         return result
 
-    def _make_template(self, node: Expr, key: tuple[Any, ...]) -> ir.Function:
+    def _make_template(self, node: Expr, expand: _Expander, key: tuple[Any, ...]) -> ir.Function:
         if key in self._in_progress:
             cycle = [str(each[0]) for each in self._in_progress[self._in_progress.index(key) :]]
             raise ValueError(f"a lowering needs itself: {' needs '.join([*cycle, cycle[0]])}")
         inner = Lowering(self.target)
         inner._in_progress = (*self._in_progress, key)
         prototype = node.map_children(lambda operand: ir.Var("operand", operand.dtype))
-        params = [inner(operand) for operand in prototype.children()]
-        body = inner(inner._expand(prototype))
+        operands = [child for child in prototype.children() if isinstance(child, Expr)]
+        params = [inner(operand) for operand in operands]
+        body = inner(expand(prototype, self.target))
         if not params:
             body = ir.const(evaluate(body)[()])
-        elif isinstance(node, ir.Cast) and node.value.dtype.is_custom and node.random is None:
-            body = inner(tabulate(body, params[0], node.value.dtype.bits, self.target))
+        elif len(params) == 1 and (source := operands[0].dtype).is_custom:
+            body = tabulate(body, params[0], source.bits, self.target)
         return ir.Function(params, body)
 
-    def _expand(self, node: Expr) -> Expr:
-        """`node` in terms of operations that are one step nearer to the machine."""
-        if isinstance(node, ir.Cast):
-            return expand_cast(node, self.target)
-        operation = Operation.of(node)
-        (of,) = operation.formats
-        if rule := registry.find_rule(self.target.kind, operation):
-            operands = [node.value] if isinstance(node, ir.FloatImm) else node.children()
-            return invoke(rule, operation, operands)
-        if isinstance(node, ir.FloatImm):
-            return ir.const(node.value, dtypes.float64).astype(of)
-        if isinstance(node, ir.Extreme):
-            return _extreme(of, greatest=isinstance(node, ir.MaxValue))
-        assert isinstance(node, ir.Binary | ir.Intrinsic)
-        if of.is_custom or of is float16:
-            return derive(node, self.target)
-        if isinstance(node, ir.Binary):
-            return ir.Add(*float_remainder(node.a, node.b))
-        from anyfold.datatype.elementary import FUNCTIONS  # most programs never need them
 
-        return FUNCTIONS[node.name](*node.args)
+def _expand(node: Expr, target: ir.Target) -> Expr:
+    """A constant, a binary operation or an intrinsic, one step nearer to the machine."""
+    operation = Operation.of(node)
+    (of,) = operation.formats
+    if rule := registry.find_rule(target.kind, operation):
+        operands = [node.value] if isinstance(node, ir.FloatImm) else node.children()
+        return invoke(rule, operation, operands)
+    if isinstance(node, ir.FloatImm):
+        return ir.const(node.value, dtypes.float64).astype(of)
+    if isinstance(node, ir.Extreme):
+        return _extreme(of, greatest=isinstance(node, ir.MaxValue))
+    assert isinstance(node, ir.Binary | ir.Intrinsic)
+    if of.is_custom or of is float16:
+        return derive(node, target)
+    if isinstance(node, ir.Binary):
+        return ir.Add(*float_remainder(node.a, node.b))
+    return FUNCTIONS[node.name](*node.args)
 
 
 def _bits(value: Expr) -> Expr:

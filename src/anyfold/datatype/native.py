@@ -6,7 +6,7 @@ import math
 
 from attrs import evolve
 
-from anyfold import dtypes, ir
+from anyfold import ir
 from anyfold.datatype import exact
 from anyfold.datatype.floats import decode_float, encode_float
 from anyfold.datatype.layout import NATIVE_LAYOUTS

@@ -84,9 +84,11 @@ def declaration_of(dtype: DataType) -> Declaration:
     return declaration
 
 
-def forget_lowerings(dtype: DataType) -> None:
-    for key in [key for key in _rules if dtype in key[1].formats]:
-        del _rules[key]
+def forget_lowerings(dtype: DataType, name: str | None = None) -> None:
+    """Drop a format's lowerings: all, or those of the operation called `name`."""
+    for target, operation in list(_rules):
+        if dtype in operation.formats and name in (None, operation.name):
+            del _rules[target, operation]
 
 
 def find_rule(target: str, operation: Operation) -> Rule | None:
@@ -114,6 +116,9 @@ def lowering(key: str, *, replace: bool = False) -> Callable[[_Rule], _Rule]:
         with names.table_lock:
             if (target, operation) in _rules and not replace:
                 raise ValueError(f"{key} already has a lowering; pass replace=True to replace it")
+            if (target, operation) in _rules and operation.name == "Cast":
+                for dtype in custom:
+                    forget_lowerings(dtype, "Round")  # a shortcut for the casts as they were
             _rules[target, operation] = rule
         if all(declarations[dtype].used for dtype in custom):
             announce_change()

@@ -22,6 +22,11 @@ class Mode:
     overflow: Overflow | None = None
     random: Expr | None = None
 
+    @staticmethod
+    def of(cast: ir.Cast) -> Mode:
+        rounding, overflow = cast.rounding, cast.overflow
+        return Mode(rounding and Rounding(rounding), overflow and Overflow(overflow), cast.random)
+
     @property
     def is_default(self) -> bool:
         return self.rounding is None and self.overflow is None

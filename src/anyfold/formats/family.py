@@ -1,18 +1,19 @@
-"""What the families of formats share: a definition registers itself, once."""
+"""What the families of formats share. A definition registers itself, once."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
-from anyfold import datatype, dtypes
-from anyfold.dtypes import DataType, names
+from anyfold import datatype, dtypes, ir
+from anyfold.dtypes import DataType, Limits, names
+from anyfold.ir import Expr
 
 _definitions: dict[DataType, Format] = {}
 
 
 class Format:
-    """The definition of a format. It can stand wherever a dtype can.
+    """The definition of a format, as a frozen record. It can stand wherever a dtype can.
 
     Making one registers it. Making an equal one again gives the same dtype.
     """
@@ -24,11 +25,13 @@ class Format:
     def dtype(self) -> DataType:
         return dtypes.dtype(self.name)
 
-    @classmethod
-    def of(cls, dtype: dtypes.DTypeLike) -> Self | None:
-        """The definition of `dtype`, if this family made it."""
-        definition = _definitions.get(dtypes.dtype(dtype))
-        return definition if isinstance(definition, cls) else None
+    def answer_to(self, spelling: str) -> None:
+        """Let another name stand for this format."""
+        if spelling.lower() != self.name.lower():
+            names.add_aliases(self.name, spelling)
+
+    def _set(self, *fields: Any) -> None:
+        self.__attrs_init__(*fields)  # type: ignore[attr-defined]
 
     def _enter(self, *, replace: bool = False) -> None:
         with names.table_lock:
@@ -43,3 +46,15 @@ class Format:
     def _lower(self, operation: str, rule: Callable[..., Any]) -> None:
         """Register `rule` for a key in which `{}` stands for this format."""
         datatype.lowering("llvm." + operation.format(self.name))(rule)
+
+
+def wide_type_for(limits: Limits) -> DataType:
+    """The narrower of float32 and float64 that holds every value within `limits`."""
+    return dtypes.float32 if dtypes.float32.limits.covers(limits) else dtypes.float64
+
+
+def sign_extend(code: Expr, bits: int, to: DataType) -> Expr:
+    """The two's complement number in the low `bits` bits of `code`, as the signed integer `to`."""
+    if bits == code.dtype.bits:
+        return ir.reinterpret(code, code.dtype.signed).astype(to)
+    return code.astype(to) << to.bits - bits >> to.bits - bits

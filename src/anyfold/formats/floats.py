@@ -9,9 +9,9 @@ from attrs import asdict, frozen
 
 from anyfold import datatype, dtypes, ir
 from anyfold.datatype import NATIVE_LAYOUTS, FloatLayout, Mode, Specials
-from anyfold.datatype.floats import decode_float, encode_float
+from anyfold.datatype.floats import decode_float, encode_float, round_float
 from anyfold.dtypes import DataType, names
-from anyfold.formats.family import Format
+from anyfold.formats.family import Format, wide_type_for
 from anyfold.ir import Expr
 
 _HALF = NATIVE_LAYOUTS[dtypes.float16]
@@ -84,14 +84,13 @@ class Float(Format):
             bool(zero),
         )
         _check_layout(layout)
-        self.__attrs_init__(name or _WELL_KNOWN_NAMES.get(layout) or _spell(layout), layout)  # type: ignore[attr-defined]
+        self._set(name or _WELL_KNOWN_NAMES.get(layout) or _spell(layout), layout)
         if name or layout not in NATIVE_LAYOUTS.values():
             self._enter(replace=replace)
 
     @property
     def wide(self) -> DataType:
-        fits = dtypes.float32.limits.covers(self.layout.limits)
-        return dtypes.float32 if fits else dtypes.float64
+        return wide_type_for(self.layout.limits)
 
     def _register(self, *, replace: bool) -> DataType:
         layout = self.layout
@@ -110,6 +109,8 @@ class Float(Format):
         self._lower(f"Cast.{self.wide}.{{}}", self.decode)
         self._lower("Cast.{}.float32", self.encode)
         self._lower("Cast.{}.float64", self.encode)
+        for real in dict.fromkeys((self.wide, dtypes.float64)):
+            self._lower(f"Round.{{}}.{real}", self.round)
         if plain_sign:
             sign, rest = layout.sign_mask, layout.magnitude_mask
             self._lower("Call.intrin.neg.{}", lambda code: code ^ sign)
@@ -120,6 +121,12 @@ class Float(Format):
 
     def encode(self, value: Expr, mode: Mode) -> Expr:
         return encode_float(value, self.layout, self.name, mode)
+
+    def round(self, value: Expr, mode: Mode) -> Expr:
+        rounded = round_float(value, self.layout, self.name, mode)
+        if rounded is None:
+            return ir.reinterpret(self.encode(value, mode), self.dtype).astype(value.dtype)
+        return rounded
 
     def decode(self, code: Expr) -> Expr:
         layout = self.layout
@@ -224,8 +231,7 @@ def _define_spelled(match: re.Match[str]) -> None:
         subnormals=not match["low"],
         zero=match["low"] != "_nozero",
     )
-    if definition.name != match[0]:
-        names.add_aliases(definition.name, match[0])
+    definition.answer_to(match[0])
 
 
 def _define_well_known(match: re.Match[str]) -> None:

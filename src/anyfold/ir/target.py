@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from attrs import field, frozen
 
 TARGET_KINDS = ("llvm", "cuda")
+
+
+def _as_features(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(names)
 
 
 @frozen(cache_hash=True)
@@ -16,7 +22,7 @@ class Target:
 
     triple: str
     cpu: str = "generic"
-    features: frozenset[str] = field(default=frozenset(), converter=frozenset)
+    features: frozenset[str] = field(default=frozenset(), converter=_as_features)
     kind: str = "llvm"
 
     @property
