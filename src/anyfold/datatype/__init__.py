@@ -8,7 +8,7 @@ from anyfold.datatype import exact, floats, rounding
 from anyfold.datatype.declare import register
 from anyfold.datatype.extern import extern
 from anyfold.datatype.layout import NATIVE_LAYOUTS, FloatLayout, Specials
-from anyfold.datatype.lower import Lowering, decode_all, encode_scalar, lower
+from anyfold.datatype.lower import Lowering, decode_all, encode_scalar, evaluate, lower
 from anyfold.datatype.measure import limits_of_values
 from anyfold.datatype.registry import (
     CodeOrder,
@@ -36,6 +36,7 @@ __all__ = [
     "Specials",
     "decode_all",
     "encode_scalar",
+    "evaluate",
     "exact",
     "extern",
     "floats",

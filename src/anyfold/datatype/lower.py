@@ -26,7 +26,7 @@ from anyfold.datatype.native import float_remainder, is_machine_cast
 from anyfold.datatype.tabulate import tabulate
 from anyfold.dtypes import DataType, DTypeLike, float16
 from anyfold.ir import Expr
-from anyfold.ir.evaluate import Evaluator, evaluate
+from anyfold.ir import evaluate as machine
 
 MAX_ENUMERATED_BITS = 16
 """A format up to this wide is studied by decoding every code."""
@@ -140,7 +140,7 @@ class Lowering(ir.ExprMutator):
         params = [inner(operand) for operand in operands]
         body = inner(expand(prototype, self.target))
         if not params:
-            body = ir.const(evaluate(body)[()])
+            body = ir.const(machine.evaluate(body)[()])
         elif len(params) == 1 and (source := operands[0].dtype).is_custom:
             body = tabulate(body, params[0], source.bits, self.target)
         return ir.Function(params, body)
@@ -194,16 +194,21 @@ def decode_all(dtype: DataType) -> np.typing.NDArray[np.float64]:
     value = lower(ir.reinterpret(code, dtype).astype(decoded), _EVALUATOR)
     codes = np.arange(1 << dtype.bits, dtype=dtype.numpy)
     # Failed Checks are not raised: a format may refuse some of its codes.
-    values = np.broadcast_to(Evaluator({code: codes}).run(value), codes.shape)
+    values = np.asarray(machine.Evaluator({code: codes}).run(value))
     with np.errstate(invalid="ignore"):  # widening a signalling NaN
         return np.broadcast_to(values.astype(np.float64), codes.shape)  # read-only, to be shared
+
+
+def evaluate(constant: Expr) -> machine.Values:
+    """The value of an elementwise expression without variables. A custom format gives its code."""
+    return machine.evaluate(lower(constant, _EVALUATOR))
 
 
 def encode_scalar(dtype: DTypeLike, value: float) -> int:
     """The code of a Python number in a format, by the format's own rounding."""
     of = dtypes.dtype(dtype)
     constant = ir.const(value, of)
-    return int(evaluate(lower(constant if of.is_bool else _bits(constant), _EVALUATOR)))
+    return int(evaluate(constant if of.is_bool else _bits(constant)))
 
 
 registry.on_change(_templates.clear)
