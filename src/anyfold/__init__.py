@@ -1,0 +1,65 @@
+"""A JIT compiler for tensor reductions in any number format."""
+
+from anyfold import datatype, dtypes, formats, ir
+from anyfold.api.bits import bits, from_bits
+from anyfold.api.compiled import Compiled, Kernel, compile, jit
+from anyfold.api.functions import (
+    absmax,
+    argabsmax,
+    argmax,
+    argmin,
+    cast,
+    max,
+    mean,
+    min,
+    norm1,
+    norm2,
+    prod,
+    reduce,
+    sum,
+)
+from anyfold.api.tensor import Tensor
+from anyfold.backend.machine import host_target
+from anyfold.dtypes import DataType, dtype
+from anyfold.ir import Target
+from anyfold.reducers import Reducer, Retry, Run, Tile
+from anyfold.runtime.dispatch import Dispatcher
+from anyfold.runtime.pool import get_num_threads, set_num_threads
+
+__all__ = [
+    "Compiled",
+    "DataType",
+    "Dispatcher",
+    "Kernel",
+    "Reducer",
+    "Retry",
+    "Run",
+    "Target",
+    "Tensor",
+    "Tile",
+    "absmax",
+    "argabsmax",
+    "argmax",
+    "argmin",
+    "bits",
+    "cast",
+    "compile",
+    "datatype",
+    "dtype",
+    "dtypes",
+    "formats",
+    "from_bits",
+    "get_num_threads",
+    "host_target",
+    "ir",
+    "jit",
+    "max",
+    "mean",
+    "min",
+    "norm1",
+    "norm2",
+    "prod",
+    "reduce",
+    "set_num_threads",
+    "sum",
+]

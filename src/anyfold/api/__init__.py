@@ -1,1 +1,1 @@
-"""."""
+"""What users call: the array functions, `compile`, `jit` and `Tensor`."""

@@ -18,10 +18,9 @@ from anyfold.ir.types import Type, prim_type
 
 @node
 class Load(Expr):
-    """`count` neighbouring elements from `offset`, or one from each lane of a vector `offset`.
+    """`count` neighbouring elements from `offset`.
 
-    With `active`, only that many (at least 1) of the neighbours are read, and the other lanes
-    hold anything. A Load stands only as the value of a Bind, which fixes when it happens.
+    With `active`, only that many (at least 1) are read, and the other lanes hold anything. A Load stands only as the value of a Bind, which fixes when it happens.
     """
 
     of: DataType
@@ -32,7 +31,7 @@ class Load(Expr):
 
     def infer_type(self) -> Type:
         rules.expect(self.offset, dtypes.int64, "a Load's offset")
-        return prim_type(self.of, self.count * self.offset.lanes)
+        return prim_type(self.of, self.count)
 
 
 @node

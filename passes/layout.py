@@ -1,0 +1,221 @@
+"""Turns the axes of real arrays into a few loops, and sorts them into a class.
+
+A kernel is compiled for a Layout, which holds no length but an innermost one of up to 8. The
+lengths and strides themselves are in the Loops, and reach the kernel as arguments.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anyfold import ir
+
+SHORT = 8
+_STEPS_IN_REGISTERS = {1: 1, -1: 2, 2: 2, 3: 3, 4: 3}  # in elements, each with its cost
+_GATHER_COST = 8
+
+
+class Strided(NamedTuple):
+    """Element i along an axis lies `i // repeat * stride` bytes on from `offset` in `buffer`.
+
+    With no buffer there is no memory, and that sum is itself the element's value.
+    """
+
+    buffer: int | None
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    repeats: tuple[int, ...]
+    itemsize: int
+    swapped: bool = False
+
+
+class Loop(NamedTuple):
+    """One loop, with a stride and a repeat for each operand and then each result."""
+
+    extent: int
+    strides: tuple[int, ...]
+    repeats: tuple[int, ...]
+
+
+class Loops(NamedTuple):
+    """Loops over rows, and within a row; outermost first. Neither list is empty."""
+
+    kept: list[Loop]
+    reduced: list[Loop]
+
+
+class Schedule(enum.Enum):
+    """What the lanes of a vector hold."""
+
+    ALONG = "successive elements of one row, or of a few interleaved rows"
+    ACROSS = "neighbouring rows, whose states wait in memory while a few elements are taken"
+    DIRECT = "neighbouring rows, each taken from start to end in registers"
+    SCALAR = "nothing: there is one row, and its order is fixed"
+
+
+class Access(NamedTuple):
+    """How one array is walked. For each loop, a stride is None if it is an argument."""
+
+    strides: tuple[int | None, ...]
+    repeats: tuple[int, ...]
+    in_memory: bool
+    swapped: bool
+
+
+class Layout(NamedTuple):
+    schedule: Schedule
+    kept_loops: int
+    accesses: tuple[Access, ...]
+    short_row: int | None = None  # the length of a row, if it is part of the class
+    interleaved: int = 1  # how many rows lie element by element in memory
+
+
+class Traits(NamedTuple):
+    """What a Map's function allows."""
+
+    order: ir.Order  # the strictest among its folds
+    indexed: bool
+    splittable: bool  # whether parts of a row can be reduced apart, and merged
+
+    @staticmethod
+    def of(nest: ir.Map) -> Traits:
+        body = nest.function.body
+        folds = [node for node in ir.walk(body) if isinstance(node, ir.Fold)]
+        order = max((fold.order for fold in folds), key=list(ir.Order).index, default=ir.Order.ANY)
+        indexed = any(map(_uses_index, folds))
+        outer = ir.walk(body, lambda node: not isinstance(node, ir.Fold))
+        sweeps = [node for node in outer if isinstance(node, ir.Sweep)]
+        only_rows = nest.row_results == len(list(body))
+        splittable = len(sweeps) == 1 and sweeps[0].fold.order is ir.Order.ANY and only_rows
+        return Traits(order, indexed, splittable)
+
+
+def _uses_index(fold: ir.Fold) -> bool:
+    indices, bodies = {fold.step.params[-1]}, fold.step.body
+    if fold.tile is not None:
+        indices, bodies = indices.union(fold.tile.params[-3:-1]), ir.Tuple([bodies, fold.tile.body])
+    return any(n in indices for n in ir.walk(bodies, lambda n: not isinstance(n, ir.Fold)))
+
+
+def memory_order(rank: int, operands: Sequence[Strided]) -> list[int]:
+    """The axes, slowest first. They stay in row-major order unless the operands agree otherwise."""
+
+    def goes_outside(axis: int, other: int) -> bool | None:
+        pairs = [(abs(x.strides[axis]), abs(x.strides[other])) for x in operands]
+        votes = [a > b for x, (a, b) in zip(operands, pairs, strict=True) if a and b and x.buffer]
+        return all(votes) if votes else None
+
+    order: list[int] = []
+    for axis in range(rank):
+        place = len(order)
+        for earlier in reversed(range(len(order))):
+            verdict = goes_outside(axis, order[earlier])
+            if verdict is False:
+                break
+            place = earlier if verdict else place
+        order.insert(place, axis)
+    return order
+
+
+def find_loops(
+    space: Sequence[int],
+    axes: Sequence[int],
+    order: Sequence[int],
+    arrays: Sequence[Strided],
+    traits: Traits,
+) -> Loops:
+    """The fewest loops that cover `space`, over which all `arrays` are already broadcast."""
+
+    def merged(some_axes: Sequence[int]) -> list[Loop]:
+        loops: list[Loop] = []
+        for axis in (axis for axis in some_axes if space[axis] != 1):
+            strides = tuple([array.strides[axis] for array in arrays])
+            loop = Loop(space[axis], strides, tuple([array.repeats[axis] for array in arrays]))
+            if loops and _continues(loops[-1], loop):
+                loop = loop._replace(extent=loop.extent * loops.pop().extent)
+            loops.append(loop)
+        return loops or [Loop(1, (0,) * len(arrays), (1,) * len(arrays))]
+
+    kept = merged([axis for axis in order if axis not in axes])
+    if any(space[axis] == 0 for axis in axes):
+        # An empty array must not look as if it were constant along the row, and so safe to read.
+        empty = [any(array.shape[axis] == 0 for axis in axes) for array in arrays]
+        strides = tuple(array.itemsize * e for array, e in zip(arrays, empty, strict=True))
+        return Loops(kept, [Loop(0, strides, (1,) * len(arrays))])
+    row_major = traits.indexed or traits.order is not ir.Order.ANY
+    return Loops(kept, merged(axes if row_major else [axis for axis in order if axis in axes]))
+
+
+def _continues(outer: Loop, inner: Loop) -> bool:
+    """Whether running `inner` on past its end would step through `outer`."""
+    return all(
+        outer_repeat == 1
+        and inner.extent % repeat == 0
+        and outer_stride == inner.extent // repeat * stride
+        for outer_stride, outer_repeat, stride, repeat in zip(
+            outer.strides, outer.repeats, inner.strides, inner.repeats, strict=True
+        )
+    )
+
+
+def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Traits) -> Layout:
+    """The class of `loops`. The first `operands` of the arrays are read, and the rest written."""
+    column, row = loops.kept[-1], loops.reduced[-1]
+    read = [k for k in range(operands) if arrays[k].buffer is not None]
+
+    def cost(loop: Loop) -> tuple[float, int]:
+        """What it would cost to fill vectors along `loop`, and how far apart the elements are."""
+        steps = [loop.strides[k] / arrays[k].itemsize for k in read if loop.strides[k]]
+        price = sum(_STEPS_IN_REGISTERS.get(step, _GATHER_COST) for step in steps)  # type: ignore[call-overload]
+        if loop.extent == 1:
+            return math.inf, 0
+        return price if steps else _GATHER_COST, sum(abs(loop.strides[k]) for k in read)
+
+    def packed(outer: Loop, inner: Loop, k: int) -> bool:
+        size = arrays[k].itemsize
+        return inner.strides[k] == size and outer.strides[k] == size * inner.extent
+
+    short_row, interleaved = None, 1
+    rows_are_inner = cost(row) <= cost(column)
+    if len(loops.reduced) == 1 and row.extent == 1:
+        schedule, short_row = Schedule.DIRECT, 1
+    elif column.extent == 1:
+        schedule = Schedule.ALONG if traits.order is ir.Order.ANY else Schedule.SCALAR
+    elif rows_are_inner and len(loops.reduced) == 1 and 0 < row.extent <= SHORT:
+        schedule, short_row = Schedule.DIRECT, row.extent
+    elif traits.order is ir.Order.PAIRWISE:
+        schedule = Schedule.DIRECT
+    elif traits.order is ir.Order.SEQUENTIAL:
+        schedule = Schedule.DIRECT if cost(column)[0] >= _GATHER_COST else Schedule.ACROSS
+    elif rows_are_inner:
+        schedule = Schedule.ALONG
+    elif column.extent <= SHORT and any(packed(row, column, k) for k in read):
+        schedule, interleaved = Schedule.ALONG, column.extent
+    else:
+        schedule = Schedule.ACROSS
+
+    def access(k: int, array: Strided) -> Access:
+        def in_class(loop: Loop) -> bool:
+            stride = loop.strides[k]
+            if loop is column and schedule is not Schedule.ALONG:
+                if short_row and packed(column, row, k):
+                    return True
+            elif loop is column:
+                return interleaved > 1 and stride in (0, array.itemsize)
+            elif loop is not row or not (short_row or schedule is Schedule.ALONG):
+                return stride == 0 and any(loop is each for each in loops.reduced)
+            elif interleaved > 1:
+                return stride == 0 or packed(row, column, k)
+            return stride == 0 or stride / array.itemsize in _STEPS_IN_REGISTERS
+
+        every = [*loops.kept, *loops.reduced]
+        strides = tuple([loop.strides[k] if in_class(loop) else None for loop in every])
+        repeats = tuple([loop.repeats[k] for loop in every])
+        return Access(strides, repeats, array.buffer is not None, array.swapped)
+
+    accesses = tuple([access(k, array) for k, array in enumerate(arrays)])
+    return Layout(schedule, len(loops.kept), accesses, short_row, interleaved)

@@ -1,0 +1,1 @@
+"""The parts of `lower_to_loops`: addresses, schedules and vector widths."""

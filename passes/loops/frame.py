@@ -1,0 +1,142 @@
+"""A kernel's arguments, and where in memory each element is."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from attrs import evolve, frozen
+
+from anyfold import dtypes, ir
+from anyfold.dtypes import DataType
+from anyfold.ir.writer import Index, Writer, over, plus, pointer, times
+from anyfold.passes.layout import SHORT, Layout
+
+
+@frozen(eq=False)
+class Span:
+    """`count` positions in a row: `start`, `start + step` and so on, in row-major order.
+
+    A span that lies within one round of the outer reduced loops knows their counters as `outer`,
+    and the position where that round begins as `origin`.
+    """
+
+    start: Index
+    count: Index
+    step: int = 1
+    outer: Sequence[Index] | None = None
+    origin: Index = 0
+
+    def position(self, k: Index) -> Index:
+        return plus(self.start, times(k, self.step))
+
+
+class Frame:
+    """The arguments of one kernel, made as they are asked for, and the code being written."""
+
+    def __init__(self, function: ir.Function, layout: Layout, target: ir.Target) -> None:
+        self.layout, self.target = layout, target
+        self.code = Writer()
+        self.arguments: dict[str, ir.Var] = {}
+        self.operands = {param: k for k, param in enumerate(function.params)}
+        self.index = ir.Var("index", dtypes.int64)  # stands for the position in hand
+        self.stack_bytes = 0
+        self.work = 0.0  # instructions an element, roughly
+
+        depths = range(len(layout.accesses[0].strides))
+        extents: list[Index] = [self.integer(f"extent{depth}") for depth in depths]
+        self.kept_extents = extents[: layout.kept_loops]
+        self.reduced_extents = extents[layout.kept_loops :]
+        if layout.short_row is not None:
+            self.reduced_extents = [layout.short_row]
+
+    def integer(self, name: str) -> ir.Var:
+        return self.arguments.setdefault(name, ir.Var(name, dtypes.int64))
+
+    def address(self, name: str, dtype: DataType) -> ir.Var:
+        return self.arguments.setdefault(name, pointer(name, dtype))
+
+    @property
+    def row_length(self) -> Index:
+        return functools.reduce(times, self.reduced_extents)
+
+    def varies_in_row(self, variable: ir.Var) -> bool:
+        if (array := self.operands.get(variable)) is None:
+            return variable is self.index
+        strides = self.layout.accesses[array].strides[self.layout.kept_loops :]
+        return any(stride != 0 for stride in strides)
+
+    def offset(self, array: int, counters: Sequence[Index]) -> Index:
+        """Where an array's element is. Counters that are not given are 0."""
+        access = self.layout.accesses[array]
+        terms = []
+        for depth, counter in enumerate(counters):
+            stride = access.strides[depth]
+            step = self.integer(f"stride{array}_{depth}") if stride is None else stride
+            terms.append(times(over(counter, access.repeats[depth]), step))
+        return plus(*terms)
+
+    def read(self, variable: ir.Var, counters: Sequence[Index], count: int = 1) -> ir.Expr:
+        array, dtype = self.operands[variable], variable.dtype
+        access, offset = self.layout.accesses[array], self.offset(array, counters)
+        if not access.in_memory:
+            return ir.as_expr(plus(self.integer(f"array{array}"), offset))
+        held = dtype.unsigned if access.swapped else dtype
+        return self.code.load(held, self.address(f"array{array}", dtype), offset, count)
+
+    def native_order(self, variable: ir.Var, value: ir.Expr) -> ir.Expr:
+        if not self.layout.accesses[self.operands[variable]].swapped:
+            return value
+        return ir.reinterpret(ir.byteswap(value), variable.dtype)
+
+    def write(self, result: int, counters: Sequence[Index], value: ir.Expr) -> None:
+        array = len(self.operands) + result
+        self.code.store(
+            self.address(f"array{array}", value.dtype), self.offset(array, counters), value
+        )
+
+    def unravel(self, flat: Index, extents: Sequence[Index]) -> list[Index]:
+        """The counters of nested loops, given their row-major position."""
+        counters: list[Index] = []
+        for extent in reversed(extents[1:]):
+            rest = self.code.index("outer", flat // extent)
+            counters.append(self.code.index("inner", flat - times(rest, extent)))
+            flat = rest
+        return [flat, *reversed(counters)] if extents else []
+
+    def counters(self, span: Span, position: Index) -> list[Index]:
+        """The counters of the reduced loops at a position in `span`."""
+        if span.outer is None:
+            return self.unravel(position, self.reduced_extents)
+        return [*span.outer, position - span.origin]
+
+    def rounds(self, count: Index) -> Iterator[Index]:
+        """Each k in `range(count)`: unrolled if that is short and known, else as a loop."""
+        if isinstance(count, int) and count <= SHORT:
+            yield from range(count)
+        else:
+            with self.code.loop("k", 0, count) as k:
+                yield k
+
+    def pieces(self, span: Span, length: int) -> Iterator[Span]:
+        """`span`, `length` positions at a time."""
+        if isinstance(span.count, int):
+            for done in range(0, span.count, length):
+                yield evolve(span, start=span.position(done), count=min(span.count - done, length))
+            return
+        with self.code.loop("piece", 0, span.count, length) as first:
+            count = self.code.let("count", ir.minimum(span.count - first, length))
+            yield evolve(span, start=span.position(first), count=count)
+
+    def segments(self, span: Span) -> Iterator[Span]:
+        """The parts of `span` that each lie within the innermost reduced loop."""
+        *outer_extents, inner = self.reduced_extents
+        if not outer_extents:
+            yield span
+            return
+        stop = self.code.index("stop", plus(span.start, span.count))
+        with self.code.loop("segment", span.start // inner, (stop + inner - 1) // inner) as segment:
+            origin = self.code.let("origin", segment * inner)
+            start = self.code.let("start", ir.maximum(span.start, origin))
+            count = self.code.let("count", ir.minimum(stop, origin + inner) - start)
+            yield Span(start, count, 1, self.unravel(segment, outer_extents), origin)

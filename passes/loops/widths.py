@@ -1,0 +1,79 @@
+"""How many lanes a loop gets.
+
+A vector here may span several registers. Each is then an accumulator of its own, so that one
+addition need not wait for the last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from anyfold import ir
+from anyfold.passes.partition import PANEL_GRANULE
+
+_ACCUMULATORS = 4
+_BUSY = 48  # with this many operations a round, fewer accumulators keep the processor fed
+
+
+def inside(root: ir.Node) -> Iterator[ir.Node]:
+    """The nodes of an expression, but not those of its folds."""
+    return ir.walk(root, lambda node: not isinstance(node, ir.Fold))
+
+
+def sweeps_in(root: ir.Node) -> list[ir.Sweep]:
+    return [node for node in inside(root) if isinstance(node, ir.Sweep)]
+
+
+def operations(values: Iterable[ir.Expr]) -> list[ir.Expr]:
+    """The nodes that cost an instruction or more."""
+    costly = ir.Binary | ir.Cast | ir.Select | ir.Intrinsic | ir.Lookup | ir.ExternCall
+    return [node for node in inside(ir.Tuple(list(values))) if isinstance(node, costly)]
+
+
+def innermost(
+    fold: ir.Fold, elements: Iterable[ir.Expr]
+) -> Iterator[tuple[ir.Fold, list[ir.Expr]]]:
+    """The folds that take in single elements, each with the expressions that it evaluates."""
+    if fold.tile is None:
+        yield fold, [*elements, fold.step.body]
+        return
+    for sweep in sweeps_in(fold.tile.body):
+        yield from innermost(sweep.fold, [*elements, *sweep.elements])
+
+
+def lanes_for(held: Iterable[ir.Expr], computed: Iterable[ir.Expr], target: ir.Target) -> int:
+    """The lanes of a loop that keeps `held` in registers while it evaluates `computed`."""
+    sizes = [value.dtype.itemsize for value in held]
+    accumulators = _ACCUMULATORS if len(operations(computed)) < _BUSY else _ACCUMULATORS // 2
+    registers = 8 if target.is_x86 and target.vector_bytes < 64 else 16
+    most = min(
+        accumulators * target.vector_bytes // max(sizes),
+        registers * target.vector_bytes // sum(sizes),
+    )
+    most = max(most, target.vector_bytes // max(sizes))
+    return min(1 << most.bit_length() - 1, PANEL_GRANULE)
+
+
+def modest_lanes(target: ir.Target) -> int:
+    """The lanes of a loop that runs once a row, where short code matters more than speed."""
+    return target.vector_bytes // 4
+
+
+def fold_lanes(fold: ir.Fold, elements: Iterable[ir.Expr], target: ir.Target) -> int:
+    widths = (lanes_for(f.identity, work, target) for f, work in innermost(fold, list(elements)))
+    return min(widths, default=modest_lanes(target))
+
+
+def map_lanes(values: Iterable[ir.Expr], target: ir.Target) -> int:
+    """The lanes of a loop that keeps nothing from round to round."""
+    values = list(values)
+    widest = max([*values, *operations(values)], key=lambda value: value.dtype.itemsize)
+    return lanes_for([widest], values, target)
+
+
+def instructions(values: Iterable[ir.Expr], target: ir.Target) -> float:
+    """Roughly what one element of `values` costs in vector code."""
+    return sum(
+        20 if isinstance(node, ir.ExternCall) else node.dtype.itemsize / target.vector_bytes
+        for node in operations(values)
+    )

@@ -1,0 +1,181 @@
+"""Turns one Map into a kernel of loops, for one class of layout.
+
+    map(fn (x) { sweep(sum, x) }, ...)     kernel(first_task, end_task, ...) {
+                                             for task in range(first_task, end_task) {
+                                               for lane in lanes(16) {
+                                                 for k in range(0, rounds) { state += x[...] }
+                                               }
+                                               ... merge the lanes, store the result
+
+A task reduces one chunk of each row in one panel. Where rows have several chunks, tasks leave
+their states in `partials`, and the kernel runs a second time to merge those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from anyfold import dtypes, ir
+from anyfold.ir.writer import Index, plus, times
+from anyfold.passes.layout import Layout, Schedule, Traits
+from anyfold.passes.loops import widths
+from anyfold.passes.loops.frame import Frame, Span
+from anyfold.passes.loops.rows import Cell, Row, Rows, State
+from anyfold.passes.loops.schedules import Across, Along, Panel
+from anyfold.passes.partition import GRANULE, PANEL_GRANULE
+
+_PANEL_BYTES = 4096  # of each operand's row: a page, which is as far as prefetchers look
+_STACK_BYTES = 256 << 10
+_PARTIAL_BYTES = 8  # the room for each field of a partial state
+
+
+class Lowered(NamedTuple):
+    procedure: ir.Procedure
+    widest_panel: int
+    partial_bytes: int  # for each row of each task
+    work: float  # instructions an element, roughly
+
+
+def lower_to_loops(nest: ir.Map, layout: Layout, target: ir.Target) -> Lowered:
+    sizes = [param.dtype.itemsize for param in nest.function.params]
+    widest = {
+        Schedule.ALONG: layout.interleaved,
+        Schedule.ACROSS: _PANEL_BYTES // min(sizes, default=4),
+        Schedule.DIRECT: 1 << 20,
+        Schedule.SCALAR: 1,
+    }[layout.schedule]
+    while True:
+        kernel = _Kernel(nest, Frame(nest.function, layout, target), widest)
+        procedure, excess = kernel.write(), kernel.frame.stack_bytes // _STACK_BYTES
+        if not excess or widest <= PANEL_GRANULE or layout.schedule is not Schedule.ACROSS:
+            return Lowered(procedure, widest, kernel.partial_bytes, _work(nest, layout, target))
+        widest = max(widest >> excess.bit_length(), PANEL_GRANULE)
+
+
+def _work(nest: ir.Map, layout: Layout, target: ir.Target) -> float:
+    results = list(nest.function.body)
+    per_element = results if layout.short_row else results[nest.row_results :]
+    for sweep in widths.sweeps_in(nest.function.body):
+        for _, computed in widths.innermost(sweep.fold, sweep.elements):
+            per_element = [*per_element, *computed]
+    moved = sum(
+        value.dtype.itemsize for value in (*nest.function.params, *results[nest.row_results :])
+    )
+    return widths.instructions(per_element, target) + 2 * moved / target.vector_bytes
+
+
+class _Kernel:
+    def __init__(self, nest: ir.Map, frame: Frame, widest: int) -> None:
+        self.nest, self.frame, self.code, self.widest = nest, frame, frame.code, widest
+        self.schedule = frame.layout.schedule
+        self.results = list(nest.function.body)
+        self.whole_row = Span(0, frame.row_length)
+        self.partial_bytes = 0
+
+    def write(self) -> ir.Procedure:
+        frame = self.frame
+        vectorised = self.schedule in (Schedule.ALONG, Schedule.ACROSS)
+        first, end = (ir.Var(name, dtypes.int64) for name in ("first_task", "end_task"))
+        with self.code.loop("task", first, end) as task:
+            if vectorised and Traits.of(self.nest).splittable:
+                self.write_chunk(task)
+            else:
+                for rows in self.schedule_rows(self.panel(task)):
+                    self.write_results(rows, rows.run_sweeps(self.results, self.whole_row))
+        return ir.Procedure([first, end, *frame.arguments.values()], self.code.block())
+
+    @property
+    def panel_width(self) -> Index:
+        if self.schedule in (Schedule.ALONG, Schedule.SCALAR):
+            return self.widest
+        return self.frame.integer("panel_granules") * PANEL_GRANULE
+
+    def panel(self, number: ir.Expr) -> Panel:
+        frame, width = self.frame, self.panel_width
+        *sheets, columns = frame.kept_extents
+        if isinstance(width, int):
+            *outer, first = frame.unravel(number, [*sheets, columns if width == 1 else 1])
+            return Along(frame, [*outer, first if width == 1 else 0], width, width)
+        *outer, panel = frame.unravel(number, [*sheets, (columns + width - 1) // width])
+        first = self.code.index("column", panel * width)
+        count = self.code.let("columns", ir.minimum(columns - first, width))
+        return Across(frame, [*outer, first], count, self.widest)
+
+    def schedule_rows(self, panel: Panel) -> Iterator[Rows]:
+        if self.schedule in (Schedule.ALONG, Schedule.ACROSS):
+            yield panel
+            return
+        for row in panel.each_real(self.direct_lanes()):
+            row.read_short_rows()
+            yield row
+
+    def direct_lanes(self) -> int:
+        target, short_row = self.frame.target, self.frame.layout.short_row
+        sweeps = widths.sweeps_in(self.nest.function.body)
+        if not sweeps:
+            return widths.map_lanes(self.results, target)
+        lanes = min(widths.fold_lanes(sweep.fold, sweep.elements, target) for sweep in sweeps)
+        if short_row is None:
+            return lanes
+        narrowest = min((x.dtype.itemsize for x in self.nest.function.params), default=4)
+        return min(lanes, max(16 // narrowest, widths.modest_lanes(target)))
+
+    def write_results(self, rows: Rows, results: Sequence[ir.Expr]) -> None:
+        frame, per_row = self.frame, self.nest.row_results
+        if per_row:
+            lanes = widths.modest_lanes(frame.target)
+            for row in rows.each_real(lanes) if isinstance(rows, Panel) else rows.each(()):
+                for result, value in enumerate(row.evaluate(results[:per_row])):
+                    frame.write(result, row.counters, value)
+        if results[per_row:]:
+            values = (
+                results[per_row:] if frame.layout.short_row == 1 else rows.hoist(results[per_row:])
+            )
+            for row, place in rows.places(values, self.whole_row):
+                counters = [*row.counters, *frame.counters(place, place.start)]
+                for result, value in enumerate(row.evaluate(values, place), per_row):
+                    frame.write(result, counters, value)
+
+    def write_chunk(self, task: ir.Expr) -> None:
+        frame, code = self.frame, self.code
+        (sweep,) = widths.sweeps_in(self.nest.function.body)
+        fold, bits, to_merge = (
+            sweep.fold,
+            frame.integer("chunk_bits"),
+            frame.integer("chunks_to_merge"),
+        )
+        self.partial_bytes = _PARTIAL_BYTES * len(fold.identity)
+        number = code.let("panel", task >> bits)
+        panel = self.panel(number)
+        state = panel.hold(fold.identity)
+
+        with code.when(to_merge == 0):
+            length = frame.integer("chunk_granules") * GRANULE
+            start = code.let("start", (task - (number << bits)) * length)
+            count = code.let("count", ir.maximum(ir.minimum(frame.row_length - start, length), 0))
+            panel.advance(fold, panel.hoist(sweep.elements), Span(start, count), state)
+        with code.loop("chunk", task * to_merge, (task + 1) * to_merge) as chunk:
+            for row in panel.each([fold.combine.body]):
+                other = [code.load(cell.of, *at) for cell, at in self.partials(state, chunk, row)]
+                row.assign(state, list(ir.apply(fold.combine, [*state, *other])))
+
+        with code.when(bits != 0):
+            for row in panel.each(state):
+                for cell, at in self.partials(state, task, row):
+                    code.store(*at, *row.load([cell]))
+        with code.when(bits == 0):
+            finish = ir.ExprMutator()
+            finish.remember(sweep, ir.Tuple(state))
+            self.write_results(
+                panel, panel.run_sweeps(list(map(finish, self.results)), self.whole_row)
+            )
+
+    def partials(
+        self, state: State, task: ir.Expr, row: Row
+    ) -> Iterator[tuple[Cell, tuple[ir.Var, Index]]]:
+        """Each field of `state`, and where `task` leaves it for `row`."""
+        room = times(self.panel_width, _PARTIAL_BYTES)
+        for field, cell in enumerate(state):
+            offset = plus(times(task * len(state) + field, room), times(row.slot, cell.of.itemsize))
+            yield cell, (self.frame.address("partials", dtypes.uint8), offset)

@@ -1,0 +1,99 @@
+"""Joins sweeps that do not depend on each other into one, so that memory is read once.
+
+    (sweep(max, x)[0], sweep(sum, x)[0])        %1 = sweep(max * sum, x, x)
+                                                (%1[0], %1[1])
+
+Tiles are joined in the same way, level by level, down to one innermost loop.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from anyfold import dtypes, ir
+from anyfold.passes.loops.schedules import LONGEST_LANE_TILE
+
+_MOST_FIELDS = 64  # of a joined state; more would only spill
+
+
+def merge_sweeps(function: ir.Function) -> ir.Function:
+    result: ir.Function = _MergeSweeps()(function)
+    return result
+
+
+class _MergeSweeps(ir.ExprMutator):
+    def visit_function(self, node: ir.Function) -> ir.Function:
+        join = _Join(_siblings(node.body))
+        body = self(join(node.body) if join.groups else node.body)
+        return node if body is node.body else ir.Function(node.params, body)
+
+
+def _siblings(body: ir.Expr) -> list[list[ir.Sweep]]:
+    """Groups of sweeps that have equally long chains of sweeps before them."""
+    depths: dict[int, int] = {}
+    levels: dict[int, list[list[ir.Sweep]]] = collections.defaultdict(lambda: [[]])
+    for node in ir.walk(body, lambda node: not isinstance(node, ir.Fold | ir.Function)):
+        depth = max((depths.get(id(child), 0) for child in node.children()), default=0)
+        depths[id(node)] = depth + isinstance(node, ir.Sweep)
+        if isinstance(node, ir.Sweep) and node.fold.order is ir.Order.ANY:
+            groups = levels[depth]
+            if sum(len(sweep.fold.identity) for sweep in groups[-1]) >= _MOST_FIELDS:
+                groups.append([])
+            groups[-1].append(node)
+    return [group for groups in levels.values() for group in groups if len(group) > 1]
+
+
+class _Join(ir.ExprMutator):
+    def __init__(self, groups: list[list[ir.Sweep]]) -> None:
+        self.groups = {sweep: group for group in groups for sweep in group}
+
+    def visit_fold(self, node: ir.Fold) -> ir.Fold:
+        return node
+
+    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
+        field: ir.Expr = self(node.tuple_value)[node.index]
+        return field
+
+    def visit_sweep(self, node: ir.Sweep) -> ir.Expr:
+        if (group := self.groups.get(node)) is None:
+            return node.map_children(self)
+        elements = [self(element) for sweep in group for element in sweep.elements]
+        fields = iter(ir.Sweep(_product([sweep.fold for sweep in group]), elements))
+        states = {sweep: ir.Tuple([next(fields) for _ in sweep.fold.identity]) for sweep in group}
+        for sweep, state in states.items():
+            self.remember(sweep, state)
+        return states[node]
+
+
+def _product(folds: Sequence[ir.Fold]) -> ir.Fold:
+    """The fold that runs all of `folds` side by side, each on elements of its own."""
+
+    def variables(name: str, models: Sequence[ir.Expr]) -> list[ir.Var]:
+        return [ir.Var(name, model.type) for model in models]
+
+    def function(params: Sequence[Sequence[ir.Var]], results: Sequence[ir.Expr]) -> ir.Function:
+        fields = [field for result in results for field in result]
+        return ir.Function([param for group in params for param in group], ir.Tuple(fields))
+
+    a, b = ([variables(name, fold.identity) for fold in folds] for name in "ab")
+    x = [variables("x", fold.step.params[len(fold.identity) : -1]) for fold in folds]
+    index, start, count = (ir.Var(name, dtypes.int64) for name in ("index", "start", "count"))
+    parts = list(zip(folds, a, b, x, strict=True))
+    step = function([*a, *x, [index]], [ir.apply(f.step, [*s, *e, index]) for f, s, _, e in parts])
+    combine = function([*a, *b], [ir.apply(f.combine, [*s, *t]) for f, s, t, _ in parts])
+    identity = [value for fold in folds for value in fold.identity]
+
+    # Long tiles go outside short ones. Among their own kind, the shortest suits them all.
+    lengths = [fold.tile_length for fold in folds if fold.tile is not None]
+    if not lengths:
+        return ir.Fold(identity, step, combine)
+    length = min([n for n in lengths if n > LONGEST_LANE_TILE] or lengths)
+    absorbed = [
+        ir.apply(fold.tile, [*state, *elements, index, start, count])
+        if fold.tile is not None and fold.tile_length >= length
+        else ir.apply(fold.combine, [*state, *ir.Sweep(fold, elements)])
+        for fold, state, _, elements in parts
+    ]
+    tile = function([*a, *x, [index, start, count]], absorbed)
+    return ir.Fold(identity, step, combine, ir.Order.ANY, tile, length)

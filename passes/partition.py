@@ -1,0 +1,83 @@
+"""Cuts a nest's work into tasks, and gives the arguments that tell its kernel so.
+
+A task takes one chunk of the rows of one panel. Where the chunks begin decides a result's last
+bits, so that depends on the shape and layout alone. Panels and threads may be cut as suits.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from anyfold.passes.layout import Layout, Loops, Schedule, Traits
+
+GRANULE = 256
+"""Chunks are whole multiples of this many elements."""
+PANEL_GRANULE = 64
+"""Panels are whole multiples of this many rows, so that every vector fits their padding."""
+
+_ELEMENTS_PER_TASK = 1 << 15
+_MOST_CHUNKS = 64
+_SHORTEST_CHUNK_ACROSS = 512  # a shorter one spends too long on writing out its states
+_NARROWEST_PANEL = 128
+_LONGEST_TASK = 1 << 26  # in elements; threads look for interrupts between tasks
+
+
+class Partition(NamedTuple):
+    panels: int  # in all
+    panel_width: int
+    chunks: int  # a power of two
+    chunk_length: int
+    elements: int
+
+
+def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads: int) -> Partition:
+    """`widest` is the most rows that the kernel can take at once."""
+    columns = loops.kept[-1].extent
+    sheets = math.prod(loop.extent for loop in loops.kept[:-1])
+    length = math.prod(loop.extent for loop in loops.reduced)
+    elements = sheets * columns * length
+
+    chunks = 1
+    if traits.splittable and layout.schedule in (Schedule.ALONG, Schedule.ACROSS) and elements:
+        across = layout.schedule is Schedule.ACROSS
+        rows_at_once = min(columns, 1024) if across else layout.interleaved
+        work = length * rows_at_once
+        wanted = min(work // _ELEMENTS_PER_TASK, _MOST_CHUNKS * work // elements)
+        wanted = min(wanted, length // _SHORTEST_CHUNK_ACROSS) if across else wanted
+        chunks = 1 << max(wanted, work // _LONGEST_TASK, 1).bit_length() - 1
+    chunk_length = _round_up(_ceil_divide(length, chunks), GRANULE)
+
+    width = widest
+    if layout.schedule in (Schedule.ACROSS, Schedule.DIRECT):
+        if layout.schedule is Schedule.DIRECT:
+            width = min(width, _ELEMENTS_PER_TASK // max(length, 1))
+        pieces = _ceil_divide(columns, max(width, PANEL_GRANULE))
+        if sheets * chunks * pieces < 4 * threads and elements >= 2 * _ELEMENTS_PER_TASK:
+            even = _round_up(sheets * chunks * pieces, threads) // (sheets * chunks)
+            pieces = max(min(even, _ceil_divide(columns, _NARROWEST_PANEL)), pieces)
+        width = _round_up(_ceil_divide(columns, max(pieces, 1)), PANEL_GRANULE) or PANEL_GRANULE
+    return Partition(sheets * _ceil_divide(columns, width), width, chunks, chunk_length, elements)
+
+
+def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:
+    """The kernel's integer arguments by name, for taking in elements or for `merging` chunks."""
+    values = {
+        "panel_granules": cut.panel_width // PANEL_GRANULE,
+        "chunk_granules": cut.chunk_length // GRANULE,
+        "chunk_bits": 0 if merging else cut.chunks.bit_length() - 1,
+        "chunks_to_merge": cut.chunks if merging else 0,
+    }
+    for depth, loop in enumerate((*loops.kept, *loops.reduced)):
+        values[f"extent{depth}"] = loop.extent
+        for array, stride in enumerate(loop.strides):
+            values[f"stride{array}_{depth}"] = stride
+    return values
+
+
+def _ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return _ceil_divide(value, multiple) * multiple

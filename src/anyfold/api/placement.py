@@ -1,0 +1,132 @@
+"""Works out where each tensor of a fused program lies in memory, for arguments of real shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from anyfold import ir
+from anyfold.api.kernels import Nest
+from anyfold.ir.types import evaluate_dim
+from anyfold.passes.layout import Layout, Loops, Strided, classify, find_loops, memory_order
+
+WORKSPACE = 0
+"""The number of the buffer for intermediate results. The arguments and the results follow it."""
+
+_ALIGNMENT = 64
+
+
+class Launch(NamedTuple):
+    """One run of a nest. `arrays` are its operands and then its results."""
+
+    nest: Nest
+    layout: Layout
+    loops: Loops
+    arrays: list[Strided]
+
+
+def dense(
+    buffer: int | None, offset: int, shape: Sequence[int], order: Sequence[int], itemsize: int
+) -> Strided:
+    """An array with no gaps, whose axes lie in `order`, slowest first."""
+    strides, stride = [0] * len(shape), itemsize
+    for axis in reversed(order):
+        strides[axis], stride = stride if shape[axis] != 1 else 0, stride * shape[axis]
+    return Strided(buffer, offset, tuple(shape), tuple(strides), (1,) * len(shape), itemsize)
+
+
+class Placer(ir.ExprFunctor):
+    """Gives the Strided of each tensor, and lists the `launches` that fill them."""
+
+    def __init__(
+        self,
+        nests: Mapping[ir.Map, Nest],
+        arguments: Mapping[ir.Var, Strided],
+        lengths: Mapping[str, int],
+        outputs: Sequence[tuple[ir.Map, int]],
+    ) -> None:
+        self.nests, self.lengths = nests, lengths
+        first = WORKSPACE + 1 + len(arguments)
+        self.buffers = {(id(node), field): first + k for k, (node, field) in enumerate(outputs)}
+        self.launches: list[Launch] = []
+        self.workspace_bytes = 0
+        for param, array in arguments.items():
+            self.remember(param, array)
+
+    def reserve(self, size: int) -> int:
+        """The offset of `size` bytes of the workspace."""
+        offset = self.workspace_bytes
+        self.workspace_bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+        return offset
+
+    def real(self, shape: Sequence[ir.Dim]) -> tuple[int, ...]:
+        return tuple([evaluate_dim(extent, self.lengths) for extent in shape])
+
+    def visit_extent(self, node: ir.Extent) -> Strided:
+        return dense(None, evaluate_dim(node.length, self.lengths), (), (), 1)
+
+    def visit_iota(self, node: ir.Iota) -> Strided:
+        return dense(None, 0, self.real(node.extents), range(node.ndim), 1)
+
+    def visit_rearrange(self, node: ir.Rearrange) -> Strided:
+        array: Strided = self(node.value)
+
+        def pick(values: tuple[int, ...], new: int) -> tuple[int, ...]:
+            return tuple([new if axis is None else values[axis] for axis in node.axes])
+
+        shape, strides = pick(array.shape, 1), pick(array.strides, 0)
+        return array._replace(shape=shape, strides=strides, repeats=pick(array.repeats, 1))
+
+    def visit_slice(self, node: ir.Slice) -> Strided:
+        array: Strided = self(node.value)
+        start, length = self.real([node.start, node.length])
+        extent, stride = array.shape[node.axis], array.strides[node.axis]
+        for position in (start, start + (length - 1) * node.step) if length else ():
+            if not 0 <= position < extent:
+                raise IndexError(f"index {position} is outside an axis of length {extent}")
+        array = _with_axis(array, node.axis, length, stride * node.step, 1)
+        return array._replace(offset=array.offset + start * stride)
+
+    def visit_repeat(self, node: ir.Repeat) -> Strided:
+        array: Strided = self(node.value)
+        (length,), axis = self.real([node.length]), node.axis
+        if node.times < 1 or length > array.shape[axis] * node.times:
+            raise ValueError(f"{array.shape[axis]} blocks of {node.times} do not cover {length}")
+        repeat = array.repeats[axis] * node.times if array.strides[axis] else 1
+        return _with_axis(array, axis, length, array.strides[axis], repeat)
+
+    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> Strided:
+        result: Strided = self(node.tuple_value)[node.index]
+        return result
+
+    def visit_map(self, node: ir.Map) -> list[Strided]:
+        space, nest = self.real(node.space), self.nests[node]
+        operands: list[Strided] = [self(operand) for operand in node.operands]
+        for operand, array in zip(node.operands, operands, strict=True):
+            extents = zip(operand.shape, array.shape, space, strict=True)
+            if any(declared != 1 and own != wanted for declared, own, wanted in extents):
+                raise ValueError(f"shapes {array.shape} and {space} do not broadcast")
+        order = memory_order(len(space), operands)
+        results = []
+        for field, result in enumerate(node):
+            shape, size = self.real(result.shape), result.dtype.itemsize
+            buffer = self.buffers.get((id(node), field), WORKSPACE)
+            offset = self.reserve(math.prod(shape) * size) if buffer == WORKSPACE else 0
+            results.append(dense(buffer, offset, shape, order, size))
+        if all(space[axis] for axis in range(len(space)) if axis not in node.axes):
+            arrays = [*operands, *results]
+            loops = find_loops(space, node.axes, order, arrays, nest.traits)
+            layout = classify(loops, arrays, len(operands), nest.traits)
+            self.launches.append(Launch(nest, layout, loops, arrays))
+        return results
+
+
+def _with_axis(array: Strided, axis: int, length: int, stride: int, repeat: int) -> Strided:
+    def put(values: tuple[int, ...], value: int) -> tuple[int, ...]:
+        return (*values[:axis], value, *values[axis + 1 :])
+
+    strides = put(array.strides, stride if length != 1 else 0)
+    return array._replace(
+        shape=put(array.shape, length), strides=strides, repeats=put(array.repeats, repeat)
+    )

@@ -1,0 +1,141 @@
+"""llvmlite's IRBuilder, with the vector forms that it lacks."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from llvmlite import ir as ll
+
+from anyfold import dtypes
+from anyfold.dtypes import DataType
+
+Value: TypeAlias = Any
+LLVMType: TypeAlias = Any
+
+I1, I8, I32, I64 = (ll.IntType(bits) for bits in (1, 8, 32, 64))
+POINTER = ll.PointerType()
+
+
+@functools.cache
+def vector_of(element: LLVMType, lanes: int) -> LLVMType:
+    return element if lanes == 1 else ll.VectorType(element, lanes)
+
+
+def llvm_type(dtype: DataType, lanes: int = 1) -> LLVMType:
+    """A float16 is held as its bits, lest LLVM call a helper for it that the JIT does not have."""
+    floats = {dtypes.float32: ll.FloatType(), dtypes.float64: ll.DoubleType(), dtypes.bool_: I1}
+    return vector_of(floats[dtype] if dtype in floats else ll.IntType(dtype.bits), lanes)
+
+
+def lanes_of(value: Value) -> int:
+    return int(getattr(value.type, "count", 1))
+
+
+def element_of(type_: LLVMType) -> LLVMType:
+    return getattr(type_, "element", type_)
+
+
+class _Literal(ll.FormattedConstant):  # type: ignore[misc]
+    """A constant in LLVM's own words. llvmlite's would repeat the text for each lane."""
+
+    def __init__(self, type_: LLVMType, text: str) -> None:
+        self.type, self.constant = type_, text
+
+
+def constant(type_: LLVMType, number: float) -> Value:
+    """`number` in every lane. A float must be exact in the type."""
+    element = element_of(type_)
+    if isinstance(element, ll.IntType):
+        text = str(int(number) % (1 << element.width))
+    else:
+        text = "0x" + struct.pack(">d", number).hex()
+    return _Literal(type_, text if element is type_ else f"splat ({element} {text})")
+
+
+@functools.lru_cache(maxsize=512)
+def constants(element: LLVMType, numbers: tuple[int, ...]) -> Value:
+    values = [ll.Constant(element, number % (1 << element.width)) for number in numbers]
+    return ll.Constant(ll.VectorType(element, len(numbers)), values)
+
+
+def _mangle(type_: LLVMType) -> str:
+    if isinstance(type_, ll.VectorType):
+        return f"v{type_.count}{_mangle(type_.element)}"
+    return str(type_.intrinsic_name)
+
+
+class Builder(ll.IRBuilder):  # type: ignore[misc]
+    def intrinsic(
+        self,
+        name: str,
+        returns: LLVMType,
+        args: Sequence[Value],
+        overloads: Sequence[LLVMType] = (),
+    ) -> Value:
+        name = ".".join(["llvm", name, *map(_mangle, overloads)])
+        signature = ll.FunctionType(returns, [arg.type for arg in args])
+        return self.call(
+            self.module.globals.get(name) or ll.Function(self.module, signature, name), args
+        )
+
+    def elementwise(self, name: str, *args: Value) -> Value:
+        """An intrinsic whose result has the type of its first argument."""
+        return self.intrinsic(name, args[0].type, args, [args[0].type])
+
+    def at(self, pointer: Value, offset: Value) -> Value:
+        return self.gep(pointer, [offset], source_etype=I8)
+
+    def stack(self, element: LLVMType, count: int, align: int) -> Value:
+        """Room on the stack. It is made at the function's entry, where LLVM can make registers of it."""
+        with self.goto_entry_block():
+            room = self.alloca(ll.ArrayType(element, count))
+        room.type, room.align = POINTER, align
+        return room
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        return value if lanes == 1 else self.lanes(self.as_vector(value), (0,) * lanes)
+
+    def as_vector(self, value: Value) -> Value:
+        if isinstance(value.type, ll.VectorType):
+            return value
+        return self.insert_element(ll.VectorType(value.type, 1)(ll.Undefined), value, I32(0))
+
+    def lanes(self, value: Value, indices: Sequence[int], second: Value = None) -> Value:
+        """The lanes at `indices` of `value` followed by `second`. One lane is a scalar."""
+        if len(indices) == 1:
+            return self.extract_element(value, I32(indices[0]))
+        other = _Literal(value.type, "zeroinitializer") if second is None else second
+        return self.shuffle_vector(value, other, constants(I32, tuple(indices)))
+
+    def resize(self, value: Value, count: int, start: int = 0) -> Value:
+        """`count` lanes of `value` from `start` on, with zeros past its end."""
+        have = lanes_of(value)
+        if (start, count) == (0, have):
+            return value
+        return self.lanes(value, [min(lane, have) for lane in range(start, start + count)])
+
+    def concatenate(self, parts: Sequence[Value]) -> Value:
+        """Vectors of one length, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        half = 1 << (len(parts) - 1).bit_length() - 1
+        first, second = self.concatenate(parts[:half]), self.concatenate(parts[half:])
+        total = lanes_of(first) + lanes_of(second)
+        return self.lanes(first, range(total), self.resize(second, lanes_of(first)))
+
+    def join(self, scalars: Sequence[Value]) -> Value:
+        """The vector of `scalars`, or the only one."""
+        if len(scalars) == 1:
+            return scalars[0]
+        vector = ll.VectorType(scalars[0].type, len(scalars))(ll.Undefined)
+        for lane, scalar in enumerate(scalars):
+            vector = self.insert_element(vector, scalar, I32(lane))
+        return vector
+
+    def split(self, value: Value) -> list[Value]:
+        if not isinstance(value.type, ll.VectorType):
+            return [value]
+        return [self.extract_element(value, I32(lane)) for lane in range(value.type.count)]

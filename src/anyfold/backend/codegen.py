@@ -1,0 +1,203 @@
+"""Writes a verified, vectorised kernel as an LLVM module.
+
+The function is `i32 kernel(ptr buffers, ptr words, i64 first_task, i64 end_task)`. `words` holds
+one word for each integer parameter, and a buffer's number and an offset for each pointer. Then
+comes, for each of the kernel's failures, the status bit that reports it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir as ll
+
+from anyfold import dtypes, ir
+from anyfold.backend import arithmetic, memory, tables
+from anyfold.backend.builder import (
+    I1,
+    I32,
+    I64,
+    POINTER,
+    Builder,
+    Value,
+    constant,
+    constants,
+    llvm_type,
+)
+from anyfold.dtypes import DataType, Kind
+
+KERNEL_NAME = "kernel"
+
+
+class Module(NamedTuple):
+    text: str
+    failures: list[ir.Failure]
+    imports: dict[str, ir.Extern]
+
+
+def generate(procedure: ir.Procedure, target: ir.Target) -> Module:
+    generator = _Generator(target)
+    generator(procedure)
+    imports = {name: extern for extern, name in generator.externs.items()}
+    return Module(str(generator.code.module), generator.failures, imports)
+
+
+class _Generator(ir.StmtFunctor):
+    """Emits each statement, and gives each expression's LLVM value. Users' names are not used."""
+
+    def __init__(self, target: ir.Target) -> None:
+        self.target = target
+        signature = ll.FunctionType(I32, [POINTER, POINTER, I64, I64])
+        function = ll.Function(ll.Module("anyfold"), signature, KERNEL_NAME)
+        function.attributes.add("nounwind")
+        self.code = Builder(function.append_basic_block("entry"))
+        self.failures: list[ir.Failure] = []
+        self.externs: dict[ir.Extern, str] = {}
+        self.words_used = 0
+
+    def word(self, position: int) -> Value:
+        words = self.code.function.args[1]
+        return self.code.load(self.code.at(words, I64(8 * position)), typ=I64)
+
+    def next_word(self) -> Value:
+        self.words_used += 1
+        return self.word(self.words_used - 1)
+
+    def visit_procedure(self, node: ir.Procedure) -> None:
+        code = self.code
+        buffers, _, *task_range = code.function.args
+        for param, value in zip(node.params[:2], task_range, strict=True):
+            self.remember(param, value)
+        for param in node.params[2:]:
+            value = self.next_word()
+            if isinstance(param.type, ir.PointerType):
+                buffer = code.load(code.gep(buffers, [value], source_etype=POINTER), typ=POINTER)
+                value = code.at(buffer, self.next_word())
+            self.remember(param, value)
+        body = code.append_basic_block("body")
+        code.branch(body)
+        code.position_at_end(body)
+        self.status = code.stack(I32, 1, 4)
+        code.store(I32(0), self.status)
+        self(node.body)
+        code.ret(code.load(self.status, typ=I32))
+
+    def visit_block(self, node: ir.Block) -> None:
+        for statement in node.statements:
+            self(statement)
+
+    def visit_bind(self, node: ir.Bind) -> None:
+        self.remember(node.var, self(node.value))
+
+    def visit_allocate(self, node: ir.Allocate) -> None:
+        element = llvm_type(dtypes.uint8 if node.of.is_bool else node.of)
+        self.remember(node.var, self.code.stack(element, node.count, self.target.vector_bytes))
+
+    def visit_for(self, node: ir.For) -> None:
+        code, start, stop = self.code, self(node.start), self(node.stop)
+        before = code.block
+        body, after = (code.append_basic_block(name) for name in ("loop", "after"))
+        code.cbranch(code.icmp_signed("<", start, stop), body, after)
+        code.position_at_end(body)
+        counter = code.phi(I64)
+        counter.add_incoming(start, before)
+        with self.scope():
+            self.remember(node.var, counter)
+            self(node.body)
+        following = code.add(counter, I64(node.step), flags=["nsw"])
+        counter.add_incoming(following, code.block)
+        code.cbranch(code.icmp_signed("<", following, stop), body, after)
+        code.position_at_end(after)
+
+    def visit_if_then(self, node: ir.IfThen) -> None:
+        code, condition = self.code, self(node.condition)
+        then, after = (code.append_basic_block(name) for name in ("then", "after"))
+        code.cbranch(condition, then, after)
+        code.position_at_end(then)
+        with self.scope():
+            self(node.then)
+        code.branch(after)
+        code.position_at_end(after)
+
+    def address(self, node: ir.Load | ir.Store) -> tuple[Value, Value]:
+        active = None if node.active is None else self(node.active)
+        return self.code.at(self(node.pointer), self(node.offset)), active
+
+    def visit_load(self, node: ir.Load) -> Value:
+        address, active = self.address(node)
+        return memory.load(self.code, address, node.of, node.count, active, self.target)
+
+    def visit_store(self, node: ir.Store) -> None:
+        address, active = self.address(node)
+        memory.store(self.code, address, node.value.dtype, self(node.value), active, self.target)
+
+    def visit_int_imm(self, node: ir.IntImm | ir.FloatImm, lanes: int = 1) -> Value:
+        with np.errstate(all="ignore"):
+            number = np.array(node.value, node.of.numpy)
+        held = number.view(np.uint16) if node.of is dtypes.float16 else number
+        return constant(llvm_type(node.of, lanes), held.item())
+
+    visit_float_imm = visit_int_imm
+
+    def visit_broadcast(self, node: ir.Broadcast) -> Value:
+        if isinstance(node.value, ir.IntImm | ir.FloatImm):
+            return self.visit_int_imm(node.value, node.count)
+        return self.code.splat(self(node.value), node.count)
+
+    def visit_ramp(self, node: ir.Ramp) -> Value:
+        offsets = constants(llvm_type(node.dtype), tuple(node.offsets))
+        return self.code.add(self.code.splat(self(node.base), node.lanes), offsets)
+
+    def visit_shuffle(self, node: ir.Shuffle) -> Value:
+        return self.code.lanes(self.code.as_vector(self(node.value)), node.indices)
+
+    def visit_binary(self, node: ir.Binary) -> Value:
+        return arithmetic.binary(self.code, node, self(node.a), self(node.b))
+
+    def visit_intrinsic(self, node: ir.Intrinsic) -> Value:
+        return arithmetic.intrinsic(self.code, node, [self(arg) for arg in node.args])
+
+    def visit_cast(self, node: ir.Cast) -> Value:
+        value, source = self(node.value), node.value.dtype
+        return value if source is node.to else arithmetic.cast(self.code, value, source, node.to)
+
+    def visit_reinterpret(self, node: ir.Reinterpret) -> Value:
+        return self.code.bitcast(self(node.value), llvm_type(node.to, node.lanes))
+
+    def visit_select(self, node: ir.Select) -> Value:
+        return self.code.select(self(node.condition), self(node.if_true), self(node.if_false))
+
+    def visit_lookup(self, node: ir.Lookup) -> Value:
+        return tables.lookup(self.code, node, self(node.index), self.target)
+
+    def visit_check(self, node: ir.Check) -> Value:
+        code, holds = self.code, self(node.condition)
+        if node.error not in self.failures:
+            self.failures.append(node.error)
+        if node.lanes > 1:
+            holds = code.intrinsic("vector.reduce.and", I1, [holds], [holds.type])
+        with code.goto_entry_block():
+            bit = code.trunc(self.word(self.words_used + self.failures.index(node.error)), I32)
+        status = code.or_(code.load(self.status, typ=I32), code.select(holds, I32(0), bit))
+        code.store(status, self.status)
+        return self(node.value)
+
+    def visit_extern_call(self, node: ir.ExternCall) -> Value:
+        code = self.code
+        name = self.externs.setdefault(node.function, f"anyfold_extern{len(self.externs)}")
+        signature = ll.FunctionType(
+            llvm_type(node.returns), [llvm_type(x.dtype) for x in node.args]
+        )
+        callee = code.module.globals.get(name) or ll.Function(code.module, signature, name)
+        if callee.ftype != signature:
+            raise ir.IRTypeError(f"{node.function.name} is called with two different signatures")
+        extensions = {k: _extension(arg.dtype) for k, arg in enumerate(node.args)}
+        columns = [code.split(self(arg)) for arg in node.args]
+        rows = [[column[lane] for column in columns] for lane in range(node.lanes)]
+        return code.join([code.call(callee, row, arg_attrs=extensions) for row in rows])
+
+
+def _extension(dtype: DataType) -> tuple[str, ...]:
+    """How C passes an integer that is narrower than an int."""
+    return () if dtype.itemsize >= 4 else ("signext",) if dtype.kind is Kind.INT else ("zeroext",)

@@ -1,0 +1,6 @@
+"""Runs IR plainly, with NumPy: the reference that compiled code is tested against."""
+
+from anyfold.interpreter.kernels import run_kernel
+from anyfold.interpreter.programs import Interpreter, interpret
+
+__all__ = ["Interpreter", "interpret", "run_kernel"]

@@ -1,0 +1,80 @@
+"""Exact sums of integers. Runs are added in the narrowest lanes that hold them, into 128 bits."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from anyfold import ir
+from anyfold.datatype.exact import add_to_odd
+from anyfold.dtypes import DataType, Kind, float64, int16, int32, int64, uint64
+from anyfold.reducers.compose import tiled, together
+from anyfold.reducers.reducer import Reducer, State
+from anyfold.reducers.results import must_fit, round_to
+from anyfold.reducers.terms import Terms
+
+_SHORTEST_RUN = 64  # emptying a narrower accumulator more often would cost more than it saves
+_LONGEST_INT16_RUN = 256
+_LOW_HALF = (1 << 32) - 1
+
+
+class Int128(NamedTuple):
+    high: ir.Expr  # int64
+    low: ir.Expr  # uint64
+
+    @staticmethod
+    def of(value: ir.Expr) -> Int128:
+        high = value.astype(int64) >> 63 if value.dtype.kind is Kind.INT else ir.const(0)
+        return Int128(high, value.astype(uint64))
+
+    def plus(self, other: Int128) -> Int128:
+        low = self.low + other.low
+        return Int128(self.high + other.high + (low < self.low), low)
+
+    def round_to(self, dtype: DataType) -> ir.Expr:
+        """This value in `dtype`, rounded once; the call raises if it overflows an integer type."""
+        if dtype.is_float:
+            # Both parts are exact for any sum below 2^85.
+            upper = (self.high << 32) | (self.low >> 32).astype(int64)
+            parts = upper.astype(float64) * 2.0**32, (self.low & _LOW_HALF).astype(float64)
+            near = parts[0] + parts[1] if dtype is float64 else add_to_odd(*parts)
+            return ir.where(abs(self.high) < 2**31, near, self.high * 2.0**64 + self.low).astype(
+                dtype
+            )
+        value = self.low.astype(int64 if dtype.kind is Kind.INT else uint64)
+        return round_to(must_fit(self.high == Int128.of(value).high, dtype, value), dtype)
+
+
+def integer_sum(terms: Terms) -> Reducer:
+    """The exact sum, as an Int128, of terms that each fit 64 bits."""
+    unsigned = terms.magnitudes or all(dtype.kind is not Kind.INT for dtype in terms.operands)
+    words = terms.plain_sum(uint64 if unsigned else int64)
+    whole = Reducer(
+        "integer sum",
+        identity=Int128(ir.const(0), ir.const(0, uint64)),
+        lift=lambda *values: Int128.of(words.lift(*values)),
+        combine=Int128.plus,
+    )
+    short, medium, long = (int(each.max) // int(terms.largest) for each in (int16, int32, int64))
+    if medium >= _SHORTEST_RUN**2:
+        inner = terms.plain_sum(int32)
+        if short >= _SHORTEST_RUN:
+            length = min(short, _LONGEST_INT16_RUN)
+            inner = tiled(inner, length, terms.plain_sum(int16), lambda total: total.astype(int32))
+        return tiled(whole, medium, inner, Int128.of)
+    if long >= _SHORTEST_RUN**2:
+        return tiled(whole, long, terms.plain_sum(int64), Int128.of)
+
+    # The sum of the upper halves is exact, and with the wrapped sum gives that of the lower ones.
+    upper_halves = Reducer(
+        "upper halves",
+        identity=0,
+        lift=lambda *values: (words.lift(*values) >> 32).astype(int64),
+        combine=ir.build.add,
+    )
+
+    def rebuild(state: State) -> Int128:
+        wrapped, upper = state
+        shifted = Int128(upper >> 32, upper.astype(uint64) << 32)
+        return shifted.plus(Int128.of(wrapped.astype(uint64) - shifted.low))
+
+    return tiled(whole, 1 << 30, together(words, upper_halves), rebuild)

@@ -1,0 +1,82 @@
+"""Products that cannot overflow on the way."""
+
+from __future__ import annotations
+
+import math
+
+from anyfold import ir
+from anyfold.dtypes import DataType, Kind, float64, int64, uint64
+from anyfold.reducers.compose import tiled
+from anyfold.reducers.reducer import Reducer, State
+from anyfold.reducers.results import is_finite, must_fit, round_to
+
+_FRACTION_BITS = 52
+_BIAS = 1023
+_SAFE_EXPONENT = 1000  # a number near 1 can be scaled this far and stay normal
+_SUBNORMAL_LIFT = 64
+_LONGEST_RUN = 256
+
+
+def _split(value: ir.Expr) -> State:
+    """A significand in [1, 2) and an exponent. Zero, infinity and NaN stay as they are."""
+    subnormal = abs(value) < float64.limits.smallest_normal
+    bits = ir.reinterpret(ir.where(subnormal, value * 2.0**_SUBNORMAL_LIFT, value), uint64)
+    ordinary = is_finite(value) & (value != 0)
+    exponent = ir.where(ordinary, (bits << 1 >> _FRACTION_BITS + 1).astype(int64) - _BIAS, 0)
+    significand = ir.reinterpret(bits - (exponent.astype(uint64) << _FRACTION_BITS), float64)
+    return significand, exponent - ir.where(subnormal, _SUBNORMAL_LIFT, 0)
+
+
+def scale_by_power_of_two(significand: ir.Expr, exponent: ir.Expr) -> ir.Expr:
+    """`significand * 2**exponent` for a float64 near 1. Only the second scaling can round."""
+    for _ in range(2):
+        part = ir.maximum(ir.minimum(exponent, _SAFE_EXPONENT), -_SAFE_EXPONENT)
+        significand *= ir.reinterpret((part + _BIAS) << _FRACTION_BITS, float64)
+        exponent -= part
+    return significand
+
+
+def _multiply(a: State, b: State) -> State:
+    return a[0] * b[0], a[1] + b[1]
+
+
+def _normalise(state: State) -> State:
+    significand, exponent = _split(state[0])
+    return significand, exponent + state[1]
+
+
+def float_product(dtype: DataType) -> Reducer:
+    """A float64 product with an exponent of its own."""
+    whole = Reducer(
+        "product",
+        identity=(1, 0),
+        lift=lambda value: _split(value.astype(float64)),
+        combine=lambda a, b: _normalise(_multiply(a, b)),
+        finish=lambda state: scale_by_power_of_two(*state),
+    )
+    reach = max(math.log2(dtype.limits.magnitude), -math.log2(dtype.limits.quantum), 1)
+    if (length := int(_SAFE_EXPONENT / reach)) > 1:
+        plain = Reducer(
+            "plain product", identity=1, lift=lambda v: v.astype(float64), combine=ir.build.multiply
+        )
+        return tiled(whole, min(length, _LONGEST_RUN), plain, _split)
+    loose = Reducer("loose product", identity=(1, 0), lift=whole.lift, combine=_multiply)
+    return tiled(whole, _LONGEST_RUN, loose, _normalise)
+
+
+def integer_product(dtype: DataType, result: DataType) -> Reducer:
+    """The exact product. A float64 estimate beside it tells whether it has wrapped."""
+    word = int64 if dtype.kind is Kind.INT and result.kind is Kind.INT else uint64
+
+    def finish(state: State) -> ir.Expr:
+        wrapped, estimate = state
+        # Wrapping moves a value by 2^64 or more. A NaN is an infinite estimate times a zero factor.
+        return round_to(must_fit(~(abs(estimate - wrapped) > 2.0**62), result, wrapped), result)
+
+    return Reducer(
+        "product",
+        identity=(1, 1),
+        lift=lambda value: (value.astype(word), value.astype(float64)),
+        combine=lambda a, b: (a[0] * b[0], a[1] * b[1]),
+        finish=finish,
+    )

@@ -1,0 +1,146 @@
+"""A reduction as a value: a few Python functions from IR to IR."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from attrs import field, frozen, validators
+
+from anyfold import ir
+
+if TYPE_CHECKING:
+    from anyfold.reducers.trace import Run
+
+State: TypeAlias = Any
+"""An expression, or tuples and lists of states."""
+
+DEFAULT_TILE_LENGTH = 1024
+
+
+@frozen
+class Tile:
+    """Turns a run of at most `length` elements into one state, by simpler reductions.
+
+    `summarise(run)` gives the run's state, which is then combined with the others. Written as
+    `summarise(run, state)`, it takes the run into `state` itself. With no `length`, the run is all
+    the elements.
+
+    A run can be empty when elements are left out. It is passed over, at the cost of counting,
+    unless the tile `handles_empty` runs.
+    """
+
+    length: int | None = field(validator=validators.optional(validators.ge(1)))
+    summarise: Callable[..., State]
+    handles_empty: bool = False
+
+
+@frozen
+class Retry:
+    """Where `failed(state, count)` holds, the result comes from `careful` instead."""
+
+    failed: Callable[[State, ir.Expr], ir.Expr]
+    careful: Reducer
+
+
+def _as_tile(tile: Tile | Callable[[Run], State] | None) -> Tile | None:
+    return Tile(DEFAULT_TILE_LENGTH, tile) if callable(tile) else tile
+
+
+def _as_retry(retry: Retry | tuple[Any, Reducer] | None) -> Retry | None:
+    return Retry(*retry) if isinstance(retry, tuple) else retry
+
+
+@frozen(eq=False, repr=False)
+class Reducer:
+    """A reduction, which gets vectors and threads like the built-in ones.
+
+    `lift(value)` or `lift(value, index)` makes a state of one element. `combine(a, b)` merges two
+    states, and `identity` is the state of no elements. `finish(state)` or `finish(state, count)`
+    gives the result. `combine` is taken to be associative and commutative unless `order` is
+    "sequential" or "pairwise".
+
+    `step(state, value)` or `step(state, value, index)` is a cheaper `combine(state, lift(value))`,
+    which may rely on seeing rising indices. A reduction of no elements gives the finished
+    identity, unless `on_empty` says to raise ValueError, or to give NaN when they were left out.
+    """
+
+    name: str
+    identity: State = field(kw_only=True)
+    combine: Callable[[State, State], State] = field(kw_only=True)
+    lift: Callable[..., State] = field(kw_only=True, default=lambda value: value)
+    finish: Callable[..., Any] = field(kw_only=True, default=lambda state: state)
+    step: Callable[..., State] | None = field(kw_only=True, default=None)
+    order: ir.Order = field(kw_only=True, default=ir.Order.ANY, converter=ir.Order)
+    tile: Tile | None = field(kw_only=True, default=None, converter=_as_tile)
+    retry: Retry | None = field(kw_only=True, default=None, converter=_as_retry)
+    on_empty: Literal["raise", "nan"] | None = field(kw_only=True, default=None)
+
+    def lifted(self, values: Sequence[ir.Expr], index: ir.Expr) -> State:
+        return call(self.lift, values, index)
+
+    def stepped(self, state: State, values: Sequence[ir.Expr], index: ir.Expr) -> State:
+        if self.step is None:
+            return self.combine(state, conform(self.lifted(values, index), state))
+        return call(self.step, (state, *values), index)
+
+    def finished(self, state: State, count: ir.Expr) -> Any:
+        return call(self.finish, (state,), count)
+
+    def __repr__(self) -> str:
+        return f"Reducer({self.name!r})"
+
+
+@frozen
+class Indexed:
+    """Marks a `lift` or `step` with a varying number of parameters as taking the index last."""
+
+    function: Callable[..., State]
+
+    def __call__(self, *args: Any) -> State:
+        return self.function(*args)
+
+
+def wants_more(function: Callable[..., Any], given: int) -> bool:
+    """Whether `function` needs more than `given` positional arguments."""
+    if isinstance(function, Indexed):
+        return True
+    parameters = inspect.signature(function).parameters.values()
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return given < sum(p.kind in positional and p.default is p.empty for p in parameters)
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], optional: Any) -> Any:
+    """Call `function` on `args`, and on `optional` too if it has a parameter for that."""
+    return function(*args, optional) if wants_more(function, len(args)) else function(*args)
+
+
+def leaves(state: State) -> Iterator[Any]:
+    if isinstance(state, tuple | list):
+        for part in state:
+            yield from leaves(part)
+    else:
+        yield state
+
+
+def map_state(function: Callable[..., Any], first: State, *rest: State) -> State:
+    """`function` of the matching leaves of states that have one structure."""
+    nested = [isinstance(state, tuple | list) for state in (first, *rest)]
+    if not any(nested):
+        return function(first, *rest)
+    if not all(nested) or any(len(state) != len(first) for state in rest):
+        sizes = [len(s) if n else "none" for s, n in zip((first, *rest), nested, strict=True)]
+        raise ir.IRTypeError(f"a reducer's states must have the same fields, not {sizes}")
+    parts = [map_state(function, *each) for each in zip(first, *rest, strict=True)]
+    return getattr(type(first), "_make", tuple)(parts)  # a NamedTuple keeps its class
+
+
+def conform(state: State, like: State) -> State:
+    """`state`, with each leaf promoted together with the matching leaf of `like`."""
+    return map_state(lambda model, leaf: ir.build.promote(leaf, model)[0], like, state)
+
+
+def choose(condition: ir.Expr, if_true: State, if_false: State) -> State:
+    """`ir.where` on whole states."""
+    return map_state(lambda a, b: ir.where(condition, a, b), if_true, if_false)

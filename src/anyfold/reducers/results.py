@@ -1,0 +1,50 @@
+"""The format of a result, and the one rounding into it."""
+
+from __future__ import annotations
+
+from anyfold import dtypes, ir
+from anyfold.dtypes import DataType, Kind
+
+
+def fits_float32(dtype: DataType) -> bool:
+    return dtype.is_float and dtypes.float32.limits.covers(dtype.limits)
+
+
+def real_type(*inputs: DataType) -> DataType:
+    """The default format of a mean or a norm."""
+    return dtypes.float32 if all(map(fits_float32, inputs)) else dtypes.float64
+
+
+def total_type(*inputs: DataType) -> DataType:
+    """The default format of a sum or a product."""
+    if any(dtype.is_float for dtype in inputs):
+        return real_type(*inputs)
+    return dtypes.uint64 if all(dtype.kind is Kind.UINT for dtype in inputs) else dtypes.int64
+
+
+def native_integer(dtype: DataType) -> DataType:
+    """The native integer that holds a bool or an integer of any width."""
+    return dtype.signed if dtype.kind is Kind.INT else dtype.unsigned
+
+
+def is_finite(value: ir.Expr) -> ir.Expr:
+    return abs(value) < float("inf")
+
+
+def must_fit(condition: ir.Expr, dtype: DataType, value: ir.Expr) -> ir.Expr:
+    return ir.check(condition, OverflowError, f"the result does not fit {dtype}", value)
+
+
+def round_to(value: ir.Expr, dtype: DataType) -> ir.Expr:
+    """`value` in `dtype`, rounded once. The call raises if that is an integer type too small."""
+    if value.dtype is dtype or dtype.is_float:
+        return value.astype(dtype)
+    if value.dtype.is_float:
+        wide = value.astype(dtypes.float64)
+        value = ir.rint(ir.check(~ir.isnan(wide), ValueError, f"{dtype} has no NaN", wide))
+        fits = (value >= float(dtype.min)) & (value < float(dtype.max + 1))
+    else:
+        value = value.astype(native_integer(value.dtype))
+        least, greatest = max(dtype.min, value.dtype.min), min(dtype.max, value.dtype.max)
+        fits = (value >= int(least)) & (value <= int(greatest))
+    return must_fit(fits, dtype, value.astype(dtype))
