@@ -23,17 +23,19 @@ MAX_TABULATED_BITS = 8
 _Array: TypeAlias = np.ndarray[Any, Any]
 
 # Costs are in instructions, for as many elements as a vector register has bytes.
+_FREE = (ir.Var, ir.IntImm, ir.FloatImm, ir.Reinterpret, ir.Let, ir.Tuple, ir.TupleGetItem)
 _COST_OF_C_CALLS = 1000
 _DIVISION_WEIGHT = 8
-_CHEAPEST_TABLE = 8
+_STEPS_PER_PERMUTE = 3  # it, and those that rebase its index and merge its result
+_COST_OF_WIDENING = 6
 
 
 def tabulate(function: Expr, code: ir.Var, bits: int, target: ir.Target) -> Expr:
     """The cheapest equivalent of `function`, a lowered expression of the `bits`-bit `code`."""
     if bits > MAX_TABULATED_BITS or function.dtype.is_bool:
         return function
-    if cost(function, target) <= _CHEAPEST_TABLE:
-        return function
+    if cost(function, target) <= _cost_of_table(1 << bits - 1, 1, target) + _COST_OF_WIDENING:
+        return function  # even half a table of bytes would lose
     codes = np.arange(1 << bits, dtype=np.uint8)
     evaluator = Evaluator({code: codes})
     values = np.broadcast_to(evaluator.run(function), codes.shape)
@@ -81,20 +83,17 @@ def _halved(values: _Array, entries: _Array, index: Expr) -> Iterator[Expr]:
     """Lookups in the first half of `entries`, if the second half holds the same values negated."""
     half = len(values) // 2
     codes = np.arange(half + 1, 2 * half)
-    mirrors = (
-        (codes - half, index & half - 1),  # sign and magnitude
-        (2 * half - codes, ir.minimum(index, -index & 2 * half - 1)),  # two's complement
-    )
-    for partners, position in mirrors:
+    # The code with only its sign set may be -0. Otherwise it has no partner, and is a special case.
+    has_minus_zero = _are_same(values[half], -values[0])
+    sign_magnitude = (codes - half, index & half - 1, has_minus_zero)
+    twos_complement = (2 * half - codes, ir.minimum(index, -index & 2 * half - 1), False)
+    for partners, position, covers_all in (sign_magnitude, twos_complement):
         if not _are_same(values[codes], -values[partners]):
             continue
         entry = ir.lookup(entries[:half], position)
         top = entry.dtype.bits - 1
         entry ^= (index & half).astype(entry.dtype) << top - (half.bit_length() - 1)
-        # The code with only its sign set is -0 in some formats, and NaN in others.
-        if position is mirrors[1][1] or not _are_same(values[half], -values[0]):
-            entry = ir.where(index == half, int(entries[half]), entry)
-        yield entry
+        yield entry if covers_all else ir.where(index == half, int(entries[half]), entry)
 
 
 def _are_same(a: _Array, b: _Array) -> bool:
@@ -108,9 +107,7 @@ def cost(value: Expr, target: ir.Target) -> float:
 
 
 def _cost_of_node(node: Expr, target: ir.Target) -> float:
-    if isinstance(node, ir.Var | ir.IntImm | ir.FloatImm | ir.Reinterpret | ir.Let):
-        return 0
-    if isinstance(node, ir.Tuple | ir.TupleGetItem):
+    if isinstance(node, _FREE):
         return 0
     if isinstance(node, ir.ExternCall):
         return _COST_OF_C_CALLS
@@ -123,19 +120,14 @@ def _cost_of_node(node: Expr, target: ir.Target) -> float:
 
 
 def _cost_of_lookup(node: ir.Lookup, target: ir.Target) -> float:
-    one_by_one = 2 * target.vector_bytes
-    if "avx512vbmi" in target.features:
-        reach, steps = 128, 2
-    elif target.is_arm:
-        reach, steps = 64, 2
-    elif "ssse3" in target.features or "avx2" in target.features:
-        reach, steps = 16, 3  # a permute, and the steps that rebase its index and merge its result
-    else:
-        return one_by_one
-    if node.index.dtype.itemsize > 1:
-        return one_by_one
     entries = node.table.entries
     planes = entries.view(np.uint8).reshape(len(entries), -1)
     varying = int(np.any(planes != planes[0], axis=0).sum())
     interleaving = entries.itemsize * math.log2(entries.itemsize)
-    return varying * math.ceil(len(entries) / reach) * steps + interleaving
+    return _cost_of_table(len(entries), varying, target) + interleaving
+
+
+def _cost_of_table(length: int, varying_bytes: int, target: ir.Target) -> float:
+    if not target.permute_reach:
+        return _STEPS_PER_PERMUTE * target.vector_bytes  # much the same steps, for each element
+    return varying_bytes * math.ceil(length / target.permute_reach) * _STEPS_PER_PERMUTE

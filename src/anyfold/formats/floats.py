@@ -12,9 +12,8 @@ from anyfold.datatype import NATIVE_LAYOUTS, FloatLayout, Mode, Specials
 from anyfold.datatype.floats import decode_float, encode_float, round_float
 from anyfold.dtypes import DataType, names
 from anyfold.formats.family import Format, wide_type_for
+from anyfold.formats.half import decode_through_half, suits_half
 from anyfold.ir import Expr
-
-_HALF = NATIVE_LAYOUTS[dtypes.float16]
 
 WELL_KNOWN = {
     **{dtype.name: layout for dtype, layout in NATIVE_LAYOUTS.items()},
@@ -129,60 +128,13 @@ class Float(Format):
         return rounded
 
     def decode(self, code: Expr) -> Expr:
-        layout = self.layout
-        # The exponents of the layout's own specials must be float16's, or lie below them.
-        top_exponent = layout.max_code >> layout.mantissa_bits
-        if (
-            top_exponent <= _HALF.max_code >> _HALF.mantissa_bits
-            and layout.exponent_bits <= _HALF.exponent_bits
-            and layout.mantissa_bits <= _HALF.mantissa_bits
-            and layout.subnormals
-            and layout.fits(NATIVE_LAYOUTS[dtypes.float32])
-            and abs(layout.bias) < NATIVE_LAYOUTS[dtypes.float32].bias - _HALF.bias
-        ):
-            value = ir.reinterpret(_as_half_bits(code, layout), "float16").astype("float32")
-            return value if layout.bias == _HALF.bias else value * 2.0 ** (_HALF.bias - layout.bias)
-        return decode_float(code, layout, self.wide)
+        if suits_half(self.layout):
+            return decode_through_half(code, self.layout)
+        return decode_float(code, self.layout, self.wide)
 
     def _isnan(self, code: Expr) -> Expr:
         layout = self.layout
         return code & layout.magnitude_mask > layout.max_code + layout.has_infinity
-
-
-def _as_half_bits(code: Expr, layout: FloatLayout) -> Expr:
-    """The int16 bits of the float16 that has the code's sign, exponent field and mantissa.
-
-    Subnormals stay subnormal, so the two values always differ by the same power of two, and one
-    instruction widens every kind of value.
-    """
-    padding = _HALF.mantissa_bits - layout.mantissa_bits
-    spare_exponent_bits = _HALF.exponent_bits - layout.exponent_bits
-    # A signed shift leaves copies of the sign in the spare exponent bits.
-    if layout.signed and layout.bits == code.dtype.bits:
-        bits = ir.reinterpret(code, code.dtype.signed).astype("int16") << padding
-    elif layout.signed:
-        bits = code.astype("int16") << (_HALF.bits - layout.bits) >> spare_exponent_bits
-    else:
-        bits = code.astype("int16") << padding
-    if not spare_exponent_bits:
-        return bits
-    magnitude_mask = layout.magnitude_mask << padding
-    spare_mask = _HALF.magnitude_mask >> layout.magnitude_bits + padding
-    spare_mask <<= layout.magnitude_bits + padding
-    first_special = layout.max_code + 1 << padding
-    if spare_exponent_bits == 1 and layout.mantissa_bits and first_special <= magnitude_mask:
-        # This sum carries into the spare bit just for a special code. So the xor clears the copy
-        # of the sign, and leaves the top exponent where a special needs it.
-        return bits ^ (bits + ((1 << layout.magnitude_bits + padding) - first_special)) & spare_mask
-    finite = bits & ~spare_mask
-    match layout.specials:
-        case Specials.IEEE:
-            return ir.where(bits & magnitude_mask >= first_special, bits | spare_mask, finite)
-        case Specials.ONE_NAN:
-            return ir.where(bits & magnitude_mask == first_special, _HALF.nan_code, finite)
-        case Specials.UNSIGNED_ZERO:
-            return ir.where(finite == -_HALF.sign_mask, -1, finite)  # all ones is a NaN
-    return finite
 
 
 def _check_widths(exponent_bits: int, mantissa_bits: int) -> None:

@@ -39,6 +39,13 @@ class Target:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
     @property
+    def permute_reach(self) -> int:
+        """How many bytes of a table one instruction chooses among; 0 if none does."""
+        if "avx512vbmi" in self.features:
+            return 128
+        return 64 if self.is_arm else 16 if "ssse3" in self.features else 0
+
+    @property
     def has_fma(self) -> bool:
         return self.is_arm or "fma" in self.features
 
