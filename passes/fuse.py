@@ -205,8 +205,11 @@ class _Scalarise(ir.ExprFunctor):
 
     def sweep(self, reduce: ir.Reduce) -> ir.Expr:
         if reduce not in self.sweeps:
-            elements = [self.at(x, self.space.everywhere, chained=True) for x in reduce.operands]
-            self.sweeps[reduce] = ir.Sweep(reduce.fold, elements)
+            elements, start = (
+                [self.at(x, self.space.everywhere, chained=True) for x in tensors]
+                for tensors in (reduce.operands, reduce.start)
+            )
+            self.sweeps[reduce] = ir.Sweep(reduce.fold, elements, start)
         return self.sweeps[reduce]
 
     def read(self, base: ir.Expr | None, value: ir.Expr, placement: Placement) -> ir.Expr:

@@ -214,7 +214,7 @@ class _WidenStatements(ir.StmtFunctor):
             self.widen.remember(node.var, self.code.let(node.var.name, value))
 
     def pattern(self, access: ir.Load | ir.Store, size: int) -> tuple[Index, list[int]] | None:
-        """The offset of the lowest element that the lanes touch, and each lane's element from it."""
+        """The offset of the lowest element touched, and each lane's element counted from it."""
         count = self.loop.count
         if access.pointer in self.private:
             return self.uniform(access.offset) * count, list(range(count))

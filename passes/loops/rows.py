@@ -149,9 +149,9 @@ class Row(Rows):
                 merge_with(level)
             self.store(levels, self.load(state), carries)
         # The state is now the smallest tree.
-        with code.loop("level", lowest_set_bit(count) + 1, 64 - ir.clz(count)) as level:
-            with code.when((count >> level) & 1 != 0):
-                merge_with(level)
+        above, top = lowest_set_bit(count) + 1, 64 - ir.clz(count)
+        with code.loop("level", above, top) as level, code.when((count >> level) & 1 != 0):
+            merge_with(level)
 
     def load(self, cells: State, slot: Index | None = None) -> list[ir.Expr]:
         return [self.code.load(cell.of, cell.pointer, self._offset(cell, slot)) for cell in cells]
@@ -220,7 +220,7 @@ class _RunSweeps(ir.ExprMutator):
 
     def visit_sweep(self, sweep: ir.Sweep) -> ir.Expr:
         elements = self.rows.hoist([self(element) for element in sweep.elements])
-        state = self.rows.hold(sweep.fold.identity)
+        state = self.rows.hold([self(value) for value in sweep.start] or sweep.fold.identity)
         self.rows.advance(sweep.fold, elements, self.span, state)
         return ir.Tuple(state)
 

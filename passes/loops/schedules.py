@@ -58,9 +58,9 @@ class Across(Panel):
         if any(isinstance(n, ir.Check | ir.ExternCall) or n in self.frame.operands for n in nodes):
             yield from self.each_real(lanes)
         else:  # nothing but cells, which are padded
-            with self.code.loop("vector", 0, self.count, lanes) as first:
-                with self.code.lanes(lanes) as lane:
-                    yield self.row(plus(first, lane))
+            code = self.code
+            with code.loop("vector", 0, self.count, lanes) as first, code.lanes(lanes) as lane:
+                yield self.row(plus(first, lane))
 
     def each_real(self, lanes: int) -> Iterator[Row]:
         for first, lane in self.vectors(self.count, lanes):

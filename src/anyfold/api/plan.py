@@ -20,7 +20,7 @@ from anyfold.runtime.launcher import Step, get_launch, pack
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-# In instructions. Waking a thread, and moving its results between caches, takes a microsecond or two.
+# In instructions. Waking a thread and moving its results between caches take a microsecond.
 _WORK_PER_THREAD = 25_000
 _WORK_PER_TASK = 100
 _MOST_FAILURES = 30  # each has a bit of the status
@@ -112,7 +112,9 @@ class Plan:
 
         def step(count: int, work: float, *, merging: bool) -> Step:
             integers = arguments(loops, cut, merging=merging)
-            words = [w for name in kernel.params for w in pointers.get(name) or [integers[name]]]
+            words: list[int] = [
+                w for name in kernel.params for w in pointers.get(name) or [integers[name]]
+            ]
             words += map(self._status_bit, kernel.failures)
             self._work += work
             return Step(kernel.address, words, count, max(int(work // _WORK_PER_THREAD), 1))

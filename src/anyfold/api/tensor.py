@@ -38,7 +38,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.codes.shape
+        return tuple(self.codes.shape)
 
     @property
     def ndim(self) -> int:

@@ -89,7 +89,7 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         return self.gep(pointer, [offset], source_etype=I8)
 
     def stack(self, element: LLVMType, count: int, align: int) -> Value:
-        """Room on the stack. It is made at the function's entry, where LLVM can make registers of it."""
+        """Room on the stack, made at the function's entry so that it can become registers."""
         with self.goto_entry_block():
             room = self.alloca(ll.ArrayType(element, count))
         room.type, room.align = POINTER, align

@@ -120,10 +120,15 @@ class Interpreter(Evaluator):
         arrays = [np.broadcast_to(self(x), space).transpose(order) for x in node.operands]
         return [array.reshape(shape) for array in arrays], shape, order
 
+    def per_row(self, value: ir.Expr, node: ir.Reduce | ir.Map) -> Values:
+        shape = reduced_shape(tuple(node.space), node.axes, keepdims=True)
+        return np.broadcast_to(self(value), self.real_shape(shape))
+
     def visit_reduce(self, node: ir.Reduce) -> Values:
         rows, (*kept, length), _ = self.as_rows(node)
         shape = self.real_shape(reduced_shape(tuple(node.space), node.axes, node.keepdims))
-        state = self.fold(node.fold, rows, np.arange(length))
+        start = [self.per_row(value, node).reshape(*kept, 1) for value in node.start]
+        state = self.fold(node.fold, rows, np.arange(length), start)
         return tuple(np.broadcast_to(field, (*kept, 1)).reshape(shape) for field in state)
 
     def visit_map(self, node: ir.Map) -> Values:
@@ -131,8 +136,7 @@ class Interpreter(Evaluator):
         # An operand that is the same all along the row has a value even if the row is empty.
         for k, operand in enumerate(node.operands):
             if all(operand.shape[axis] == 1 for axis in node.axes):
-                kept = reduced_shape(self.real_shape(node.space), node.axes, keepdims=True)
-                rows[k] = np.broadcast_to(self(operand), kept).reshape(*shape[:-1], 1)
+                rows[k] = self.per_row(operand, node).reshape(*shape[:-1], 1)
         results = []
         for k, result in enumerate(self.call(node.function, rows, range(shape[-1]))):
             wanted = self.real_shape(node[k].shape)
@@ -144,11 +148,11 @@ class Interpreter(Evaluator):
 
     def visit_sweep(self, node: ir.Sweep) -> Values:
         elements = [np.broadcast_arrays(self(x), self.row)[0] for x in node.elements]
-        return self.fold(node.fold, elements, self.row)
+        return self.fold(node.fold, elements, self.row, [self(value) for value in node.start])
 
-    def fold(self, fold: ir.Fold, rows: Sequence[Values], indices: Values) -> Values:
+    def fold(self, fold: ir.Fold, rows: Sequence[Values], indices: Values, start: Values) -> Values:
         """The state of `fold` over the last axis of `rows`, which keeps a length of 1."""
-        identity = state = tuple(self(value) for value in fold.identity)
+        identity = state = tuple(start or map(self, fold.identity))
 
         def step(state: Values, k: int) -> Values:
             return self.call(
@@ -174,9 +178,7 @@ class Interpreter(Evaluator):
 
 
 def _needs_registry(node: ir.Node) -> bool:
-    if isinstance(node, ir.Cast) and node.has_mode:
-        return True
-    if isinstance(node, ir.Intrinsic):
+    if isinstance(node, ir.Intrinsic) or (isinstance(node, ir.Cast) and node.has_mode):
         return True
     if not isinstance(node, ir.Binary | ir.Cast | ir.FloatImm | ir.Extreme):
         return False

@@ -20,7 +20,8 @@ from anyfold.ir.types import Type, prim_type
 class Load(Expr):
     """`count` neighbouring elements from `offset`.
 
-    With `active`, only that many (at least 1) are read, and the other lanes hold anything. A Load stands only as the value of a Bind, which fixes when it happens.
+    With `active`, only that many (at least 1) are read, and the other lanes hold anything.
+    A Load stands only as the value of a Bind, which fixes when it happens.
     """
 
     of: DataType

@@ -103,7 +103,10 @@ class Fold(Node):
     def state_dtypes(self) -> list[dtypes.DataType]:
         return [value.dtype for value in self.identity]
 
-    def check_elements(self, elements: Sequence[Expr]) -> None:
+    def check_operands(self, elements: Sequence[Expr], start: Sequence[Expr]) -> None:
+        fits = [value.dtype for value in start] == self.state_dtypes
+        if start and not (fits and self.order is Order.SEQUENTIAL):
+            raise IRTypeError("only a sequential fold takes a start, which must be a state of it")
         expected = [param.dtype for param in self.step.params[len(self.identity) : -1]]
         if [element.dtype for element in elements] != expected:
             given = ", ".join(str(element.type) for element in elements)
@@ -120,7 +123,8 @@ class Reduce(Expr):
     """The state of `fold` over `axes` of the operands, broadcast to `space`.
 
     It is a tuple with one tensor for each field. An element's index counts row-major over the
-    reduced axes alone.
+    reduced axes alone. A sequential fold may begin from `start` instead of its identity: tensors
+    that broadcast to `space` and have length 1 along `axes`.
     """
 
     fold: Fold
@@ -128,9 +132,10 @@ class Reduce(Expr):
     space: Sequence[Dim]
     axes: Sequence[int]
     keepdims: bool = False
+    start: Sequence[Expr] = ()
 
     def infer_type(self) -> Type:
-        self.fold.check_elements(self.operands)
+        self.fold.check_operands(self.operands, self.start)
         space = tuple(self.space)
         widest = rules.broadcast_shapes([space, *(operand.shape for operand in self.operands)])
         if len(widest) > len(space) or any(a == 1 != b for a, b in zip(space, widest, strict=True)):
@@ -150,9 +155,10 @@ class Sweep(Expr):
 
     fold: Fold
     elements: Sequence[Expr]
+    start: Sequence[Expr] = ()
 
     def infer_type(self) -> Type:
-        self.fold.check_elements(self.elements)
+        self.fold.check_operands(self.elements, self.start)
         return TupleType([prim_type(dtype) for dtype in self.fold.state_dtypes])
 
 

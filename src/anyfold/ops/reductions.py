@@ -84,8 +84,8 @@ def whole_run(operands: Sequence[ir.Expr], axis: Axis, keepdims: bool, keep: ir.
     axes = range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank, "axis"))
     index = ir.Iota([extent if k in axes else 1 for k, extent in enumerate(space)])
 
-    def gather(fold: ir.Fold, values: Sequence[ir.Expr]) -> ir.Expr:
-        return ir.Reduce(fold, values, space, axes, bool(keepdims))
+    def gather(fold: ir.Fold, values: Sequence[ir.Expr], start: Sequence[ir.Expr]) -> ir.Expr:
+        return ir.Reduce(fold, values, space, axes, bool(keepdims), start)
 
     length = ir.Extent(element_count(space[k] for k in axes))
     return Run(tuple(operands), index, ir.const(0), length, gather, keep)

@@ -112,7 +112,7 @@ def root_sum_of_squares(terms: Terms) -> Reducer:
     def failed(state: State, count: ir.Expr) -> ir.Expr:
         pair, bits = state
         underflowed = (pair[0] < count * smallest_safe) & (bits << 1 != 0)
-        return underflowed | _overflowed(pair, count)
+        return _overflowed(pair, count) | underflowed
 
     careful = then(_in_float64(terms), lambda s, _: ir.sqrt(s)) if narrow else _rescaled_root(terms)
     watched = then(together(fast, bits_seen), lambda results, _: results[0])

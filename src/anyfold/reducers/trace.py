@@ -37,7 +37,7 @@ class Run:
     index: ir.Expr
     start: ir.Expr
     length: ir.Expr
-    gather: Callable[[ir.Fold, Sequence[ir.Expr]], ir.Expr] = ir.Sweep
+    gather: Callable[[ir.Fold, Sequence[ir.Expr], Sequence[ir.Expr]], ir.Expr] = ir.Sweep
     keep: ir.Expr | None = None
 
     @property
@@ -52,9 +52,12 @@ class Run:
         count: ir.Expr = evolve(self, keep=None).state(COUNT, self.keep)
         return count
 
-    def reduce(self, reducer: Reducer, *values: ir.Expr) -> Any:
-        """The result of `reducer` on `values`, or on the run's own."""
-        state = self.state(reducer, *values)
+    def reduce(self, reducer: Reducer, *values: ir.Expr, initial: State = ()) -> Any:
+        """The result of `reducer` on `values`, or on the run's own.
+
+        A sequential reducer may begin from the state `initial`.
+        """
+        state = self.state(reducer, *values, initial=initial)
         counts = wants_more(reducer.finish, 1) or reducer.retry is not None
         count = self.count if counts else self.length
         if any(leaf.dtype.is_custom for leaf in leaves(state)):
@@ -63,10 +66,10 @@ class Run:
         if reducer.retry is None:
             return result
         failed = reducer.retry.failed(state, count)
-        careful = self.reduce(reducer.retry.careful, *values)
+        careful = self.reduce(reducer.retry.careful, *values, initial=initial)
         return map_state(lambda a, b: ir.Retry(failed, a, b.astype(a.dtype)), result, careful)
 
-    def state(self, reducer: Reducer, *values: ir.Expr) -> State:
+    def state(self, reducer: Reducer, *values: ir.Expr, initial: State = ()) -> State:
         """Like `reduce`, but stops short of `finish`."""
         values = values or self.values
         if reducer.tile is not None and reducer.tile.length is None:
@@ -74,7 +77,7 @@ class Run:
         if self.keep is not None:
             reducer, values = _masked(reducer), (*values, self.keep)
         fold, identity = _trace(reducer, [value.dtype for value in values])
-        fields = iter(self.gather(fold, values))
+        fields = iter(self.gather(fold, values, list(leaves(initial))))
         return map_state(lambda _: next(fields), identity)
 
 
