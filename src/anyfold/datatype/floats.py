@@ -63,7 +63,10 @@ def encode_float(value: Expr, layout: FloatLayout, name: str, mode: Mode = DEFAU
     if layout.is_prefix_of(native) and mode.overflow is None:
         return _encode_prefix(value, layout, mode).astype(layout.storage)
 
-    magnitude = _limit(_round_magnitude(value, layout, mode), value, layout, mode)
+    if _can_pivot(layout, native, mode) and layout.magnitude_bits + 1 < native.mantissa_bits:
+        magnitude = _magnitude_by_pivot(value, layout, mode)
+    else:
+        magnitude = _limit(_round_magnitude(value, layout, mode), value, layout, mode)
     sign = word >> (native.bits - layout.bits) & layout.sign_mask
     invalid = value != value
     if not layout.signed:
@@ -89,13 +92,9 @@ def round_float(value: Expr, layout: FloatLayout, name: str, mode: Mode) -> Expr
     if layout.is_prefix_of(native) and mode.overflow is None:
         code = _encode_prefix(value, layout, mode)
         return ir.reinterpret(code << native.bits - layout.bits, of)
-    places = native.mantissa_bits - layout.mantissa_bits
-    has_room = layout.fits(native) and layout.max_exponent + places + 1 < native.max_exponent
-    is_plain = layout.signed and layout.subnormals and 0 < places < native.mantissa_bits
-    if not (has_room and is_plain and mode.is_nearest_even):
+    if not (layout.signed and _can_pivot(layout, native, mode)):
         return None
-
-    # The last place of the pivot is worth that of the result, so adding it does the rounding.
+    places = native.mantissa_bits - layout.mantissa_bits
     exponent = ir.reinterpret(value, of.signed) & native.max_code + 1
     exponent = ir.maximum(exponent, layout.min_exponent + native.bias << native.mantissa_bits)
     exponent = ir.minimum(exponent, layout.max_exponent + native.bias + 1 << native.mantissa_bits)
@@ -114,9 +113,41 @@ def _encode_prefix(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
     """Round the whole word: a carry moves on to the next exponent, and last to infinity."""
     native = NATIVE_LAYOUTS[value.dtype]
     word = ir.reinterpret(value, value.dtype.unsigned)
+    places = native.bits - layout.bits
+    rounded = _drop_bits(word, places, value < 0, mode)
     # Only a NaN could carry into the sign, or lose the bits that tell it from infinity.
-    word = ir.where(value != value, word & native.sign_mask | native.nan_code, word)
-    return _drop_bits(word, native.bits - layout.bits, value < 0, mode)
+    return ir.where(value != value, (word | native.nan_code) >> places, rounded)
+
+
+def _can_pivot(layout: FloatLayout, native: FloatLayout, mode: Mode) -> bool:
+    """Whether the processor can do the rounding, by adding a pivot to the magnitude.
+
+    A pivot is a larger float whose last place is worth that of the result.
+    """
+    places = native.mantissa_bits - layout.mantissa_bits
+    has_room = layout.fits(native) and layout.max_exponent + places + 1 < native.max_exponent
+    is_plain = layout.subnormals and layout.mantissa_bits > 0 and places > 0
+    return has_room and is_plain and mode.is_nearest_even
+
+
+def _magnitude_by_pivot(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
+    """The code of |value|, rounded to nearest even, or the code that it overflows to."""
+    of = value.dtype
+    native = NATIVE_LAYOUTS[of]
+    places = native.mantissa_bits - layout.mantissa_bits
+    saturates = mode.overflow == Overflow.SATURATE or not (mode.overflow or layout.has_infinity)
+    ceiling = layout.max_code + (not saturates) << places
+    rebias = (native.bias - layout.bias) * native.implicit_bit
+    bits = ir.minimum(ir.reinterpret(abs(value), of.unsigned), ceiling + rebias)
+    lowest = layout.min_exponent + native.bias
+    exponent = ir.maximum(bits >> native.mantissa_bits, lowest)
+    # The pivot's mantissa holds the code's exponent less 1. The sum adds the rounded significand,
+    # whose leading 1 makes that good, so the sum's mantissa is the code.
+    offset = places * native.implicit_bit - lowest * layout.implicit_bit
+    pivot = exponent * (native.implicit_bit + layout.implicit_bit) + offset % (1 << of.bits)
+    total = ir.reinterpret(bits, of) + ir.reinterpret(pivot, of)
+    magnitude = ir.reinterpret(total, of.unsigned) & native.implicit_bit - 1
+    return _limit(magnitude, value, layout, mode) if mode.overflow == Overflow.NAN else magnitude
 
 
 def _drop_bits(word: Expr, places: int, negative: Expr, mode: Mode) -> Expr:
@@ -140,13 +171,6 @@ def _round_magnitude(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
         return ir.where(normal < layout.implicit_bit, 0, normal) if layout.zero else normal
     if not rebias:
         return normal
-    pivot_exponent = layout.min_exponent + places
-    if mode.is_nearest_even and pivot_exponent < native.max_exponent:
-        # The last place of the pivot is worth one subnormal, so adding to it does the rounding.
-        pivot = ir.const(math.ldexp(1, pivot_exponent), of)
-        subnormal = ir.reinterpret(abs(value) + pivot, of.unsigned)
-        subnormal -= (pivot_exponent + native.bias) * native.implicit_bit
-        return ir.where(abs(value) < layout.limits.smallest_normal, subnormal, normal)
 
     # Each exponent below the smallest normal one drops one more bit of the significand.
     lowest = layout.min_exponent + native.bias

@@ -13,7 +13,6 @@ from anyfold.ir import Expr
 
 _HALF = NATIVE_LAYOUTS[dtypes.float16]
 _SINGLE = NATIVE_LAYOUTS[dtypes.float32]
-_ALL_ONES = -1  # a NaN that a vector comparison gives for free
 
 
 def suits_half(layout: FloatLayout) -> bool:
@@ -70,7 +69,10 @@ def _with_specials(bits: Expr, layout: FloatLayout) -> Expr:
         case Specials.IEEE if spare_bits:
             return ir.where(magnitude >= first_special, bits | spare_mask, finite)
         case Specials.ONE_NAN:
-            return ir.where(magnitude == first_special, _ALL_ONES, finite)
+            return ir.where(magnitude == first_special, _HALF.nan_code, finite)
         case Specials.UNSIGNED_ZERO:
-            return ir.where(bits == -lowest_spare, _ALL_ONES, finite)
+            # As integers, only -0 keeps its sign when negated; spreading that sign makes a NaN.
+            # LLVM would move a plain select to the wider lanes.
+            signed = bits & ~spare_mask
+            return finite | (signed & -signed) >> _HALF.bits - 1
     return finite
