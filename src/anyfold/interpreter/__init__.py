@@ -1,6 +1,7 @@
 """Runs IR plainly, with NumPy: the reference that compiled code is tested against."""
 
 from anyfold.interpreter.kernels import run_kernel
-from anyfold.interpreter.programs import Interpreter, interpret
+from anyfold.interpreter.language import interpret
+from anyfold.interpreter.programs import Interpreter
 
 __all__ = ["Interpreter", "interpret", "run_kernel"]

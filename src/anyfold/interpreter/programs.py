@@ -17,22 +17,6 @@ from anyfold.ir.types import evaluate_dim
 _ANY_TARGET = ir.Target("unknown")
 
 
-def interpret(function: ir.Function, *args: Values) -> Values:
-    """The result of `function`, whose parameters have known dtypes and ranks, on NumPy arrays."""
-    arrays = [
-        np.asarray(arg, param.dtype.numpy) for param, arg in zip(function.params, args, strict=True)
-    ]
-    lengths = {
-        extent: length
-        for param, array in zip(function.params, arrays, strict=True)
-        for extent, length in zip(param.shape, array.shape, strict=True)
-    }
-    interpreter = Interpreter(dict(zip(function.params, arrays, strict=True)), lengths)
-    result = interpreter.run(function.body)
-    interpreter.raise_failure()
-    return result
-
-
 @functools.lru_cache(maxsize=4096)
 def _expand(node: ir.Expr) -> tuple[list[ir.Var], ir.Expr]:
     """One operation in native IR, as a function of its operands' codes."""

@@ -70,6 +70,9 @@ class Expr(Node, Operators):
     def __getitem__(self, key: Any) -> Expr:
         return ir.views.index(self, key)
 
+    def __call__(self, *args: Any) -> Expr:
+        return ir.control.call(self, *args)
+
     def __iter__(self) -> Iterator[Expr]:
         if not isinstance(self.type, TupleType):
             raise TypeError(f"only tuples unpack, and this is a {self.type}")
@@ -102,9 +105,6 @@ class Var(Expr):
 
     def infer_type(self) -> Type:
         return self.annotation
-
-    def __call__(self, *args: Any) -> Expr:
-        return ir.control.call(self, *args)
 
 
 @frozen(eq=False, repr=False)

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from anyfold import dtypes, ir
+from anyfold import dtypes
 from anyfold.ir import rules
 from anyfold.ir.expr import Expr, Failure, Var
 from anyfold.ir.node import IRTypeError, Node, node
@@ -45,9 +45,6 @@ class Function(Expr):
             raise IRTypeError(f"a Function's body must be an expression, not {self.body!r:.60}")
         arg_types, ret_type = [param.type for param in self.params], self.ret_type or self.body.type
         return FuncType(arg_types, ret_type, self.type_params, self.type_constraints)
-
-    def __call__(self, *args: Any) -> Expr:
-        return ir.control.call(self, *args)
 
     def bound(self) -> Sequence[Node]:
         return (*self.type_params, *self.params)

@@ -80,3 +80,10 @@ def _shaped_like(model: Any, value: ir.Expr) -> Any:
     if not isinstance(model, tuple | list):
         return value
     return getattr(type(model), "_make", tuple)(list(map(_shaped_like, model, value)))
+
+
+def on_state(function: Callable[[Any, ir.Expr], Any], state: Any, count: ir.Expr) -> Any:
+    """`function(state, count)`, with the state in the form that its reducer's author knows."""
+    if isinstance(state, FlatState):
+        return state.elementwise(function, count)
+    return function(state, count)

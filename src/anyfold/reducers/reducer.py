@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from attrs import field, frozen, validators
 
 from anyfold import ir
+from anyfold.reducers.data_states import is_data, on_state
 
 if TYPE_CHECKING:
     from anyfold.reducers.trace import Run
 
 State: TypeAlias = Any
-"""An expression, or tuples and lists of states."""
+"""A scalar or a value of a data type, or tuples and lists of states."""
 
 DEFAULT_TILE_LENGTH = 1024
 
@@ -86,7 +87,7 @@ class Reducer:
         return call(self.step, (state, *values), index)
 
     def finished(self, state: State, count: ir.Expr) -> Any:
-        return call(self.finish, (state,), count)
+        return on_state(lambda s, n: call(self.finish, (s,), n), state, count)
 
     def __repr__(self) -> str:
         return f"Reducer({self.name!r})"
@@ -138,7 +139,9 @@ def map_state(function: Callable[..., Any], first: State, *rest: State) -> State
 
 def conform(state: State, like: State) -> State:
     """`state`, with each leaf promoted together with the matching leaf of `like`."""
-    return map_state(lambda model, leaf: ir.build.promote(leaf, model)[0], like, state)
+    return map_state(
+        lambda model, leaf: leaf if is_data(leaf) else ir.build.promote(leaf, model)[0], like, state
+    )
 
 
 def choose(condition: ir.Expr, if_true: State, if_false: State) -> State:

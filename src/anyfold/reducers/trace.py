@@ -10,6 +10,7 @@ from attrs import evolve, frozen
 
 from anyfold import dtypes, ir
 from anyfold.dtypes import DataType
+from anyfold.reducers.data_states import FlatState, is_data, on_state
 from anyfold.reducers.reducer import (
     Indexed,
     Reducer,
@@ -65,7 +66,7 @@ class Run:
         result = map_state(ir.as_expr, reducer.finished(state, count))
         if reducer.retry is None:
             return result
-        failed = reducer.retry.failed(state, count)
+        failed = on_state(reducer.retry.failed, state, count)
         careful = self.reduce(reducer.retry.careful, *values, initial=initial)
         return map_state(lambda a, b: ir.Retry(failed, a, b.astype(a.dtype)), result, careful)
 
@@ -74,6 +75,8 @@ class Run:
         values = values or self.values
         if reducer.tile is not None and reducer.tile.length is None:
             return reducer.tile.summarise(evolve(self, values=values))
+        if any(map(is_data, leaves(reducer.identity))):
+            reducer = _flattened(reducer, [ir.Var("x", value.dtype) for value in values])
         if self.keep is not None:
             reducer, values = _masked(reducer), (*values, self.keep)
         fold, identity = _trace(reducer, [value.dtype for value in values])
@@ -120,6 +123,24 @@ def _absorb(reducer: Reducer, run: Run, state: State) -> State:
     if wants_more(summarise, 1):
         return summarise(run, state)
     return reducer.combine(state, conform(summarise(run), state))
+
+
+def _flattened(reducer: Reducer, values: Sequence[ir.Expr]) -> Reducer:
+    """`reducer`, whose state holds data types, with a state of plain scalars."""
+    lifted = reducer.lifted(values, ir.Var("index", dtypes.int64))
+    pack, tile = FlatState.of_type(reducer.identity, lifted).pack, reducer.tile
+
+    def absorb(run: Run, state: FlatState) -> State:
+        return pack(_absorb(reducer, run, state.unpack()))
+
+    return evolve(
+        reducer,
+        identity=pack(reducer.identity),
+        lift=Indexed(lambda *args: pack(reducer.lifted(args[:-1], args[-1]))),
+        step=Indexed(lambda s, *args: pack(reducer.stepped(s.unpack(), args[:-1], args[-1]))),
+        combine=lambda a, b: pack(reducer.combine(a.unpack(), b.unpack())),
+        tile=tile and evolve(tile, summarise=absorb),
+    )
 
 
 def _masked(reducer: Reducer) -> Reducer:
