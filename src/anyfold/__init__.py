@@ -23,10 +23,12 @@ from anyfold.backend.machine import host_target
 from anyfold.dtypes import DataType, dtype
 from anyfold.ir import Target
 from anyfold.reducers import Reducer, Retry, Run, Tile
+from anyfold.reducers.accumulators import Accumulator, tensor_core
 from anyfold.runtime.dispatch import Dispatcher
 from anyfold.runtime.pool import get_num_threads, set_num_threads
 
 __all__ = [
+    "Accumulator",
     "Compiled",
     "DataType",
     "Dispatcher",
@@ -62,4 +64,5 @@ __all__ = [
     "reduce",
     "set_num_threads",
     "sum",
+    "tensor_core",
 ]

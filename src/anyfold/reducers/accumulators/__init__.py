@@ -1,0 +1,6 @@
+"""Accumulators that behave as hardware does, bit for bit, and the one that never rounds."""
+
+from anyfold.reducers.accumulators.model import EXACT, Accumulator
+from anyfold.reducers.accumulators.tensor_cores import tensor_core
+
+__all__ = ["EXACT", "Accumulator", "tensor_core"]
