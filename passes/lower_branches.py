@@ -40,6 +40,9 @@ class _Functions(_Mutator):
     def visit_function(self, node: ir.Function) -> ir.Function:
         return node.map_children(lambda c: _lower(self(c), _ALWAYS) if c is node.body else c)
 
+    def visit_fold(self, node: ir.Fold) -> ir.Fold:
+        return node.map_children(lambda child: _lower(self(child), _ALWAYS))
+
     def visit_map(self, node: ir.Map) -> Any:
         node = self.visit_default(node)
         if node.axes:

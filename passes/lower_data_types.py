@@ -31,11 +31,10 @@ def lower_data_types(function: ir.Function) -> ir.Function:
 
 
 class _Lowering(ir.NodeMutator):
-    def visit_type_call(self, node: ir.TypeCall) -> ir.Type:
+    def visit_type_call(self, node: ir.TypeCall | ir.IncompleteType) -> Any:
         return flat.flat_type(node)
 
-    def visit_incomplete_type(self, node: ir.IncompleteType) -> ir.Type:
-        return flat.flat_type(node)
+    visit_incomplete_type = visit_type_call
 
     def visit_constructor(self, node: ir.Constructor) -> ir.Expr:
         args = [self(arg) for arg in node.args]

@@ -67,7 +67,7 @@ class _LanguageInterpreter(ScopedFunctor, Interpreter):
     ) -> None:
         Interpreter.__init__(self, {}, lengths)
         ScopedFunctor.__init__(self, root)
-        self.frame.values = {**bindings, **lengths}  # type: ignore[dict-item]
+        self.frame.values = {**bindings, **lengths}
         self.effects = 0
 
     def __call__(self, node: Any, *args: Any) -> Any:
@@ -109,7 +109,7 @@ class _LanguageInterpreter(ScopedFunctor, Interpreter):
 
     def enter(self, frame: Frame, function: ir.Function, args: Sequence[Values]) -> Values:
         bindings = dict(zip(function.params, args, strict=True))
-        return self.within(frame, {**bindings, **_lengths(bindings)}, lambda: self(function.body))  # type: ignore[dict-item]
+        return self.within(frame, {**bindings, **_lengths(bindings)}, lambda: self(function.body))
 
     def visit_deferred(self, node: ir.Expr) -> Values:
         raise ir.IRTypeError(f"infer types before interpreting: that of {node!r:.100} is unknown")
