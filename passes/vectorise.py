@@ -216,11 +216,11 @@ class _WidenStatements(ir.StmtFunctor):
     def pattern(self, access: ir.Load | ir.Store, size: int) -> tuple[Index, list[int]] | None:
         """The offset of the lowest element touched, and each lane's element counted from it."""
         count = self.loop.count
-        if access.pointer in self.private:
-            return self.uniform(access.offset) * count, list(range(count))
         affine = self.widen.affine(self.widen(access.offset))
         if affine is None or any(offset % size for offset in affine[1]):
             return None
+        if access.pointer in self.private:
+            return times(affine[0], count), list(range(count))
         lowest = min(affine[1])
         return plus(affine[0], lowest), [(offset - lowest) // size for offset in affine[1]]
 

@@ -33,7 +33,7 @@ def start(threads: int) -> None:
 
 @cache
 def operation(name: str):
-    xp = SimpleNamespace(sum=af.sum, max=af.max, mean=af.mean, var=af.var, exp=ir.exp, sqrt=ir.sqrt)
+    xp = SimpleNamespace(**vars(af), exp=ir.exp, sqrt=ir.sqrt)
     programs = fused_programs(xp, lambda x: af.cast(x, QUANTISED).astype("float32"))
     if name in programs:
         return af.jit(programs[name])
