@@ -103,6 +103,7 @@ from anyfold.ir.functor import (
     TypeMutator,
     TypeVisitor,
 )
+from anyfold.ir.gpu import AllocateShared, Barrier, Exchange, Instruction
 from anyfold.ir.kinds import check_kinds
 from anyfold.ir.language import Call, If, Literal, RefAccess, RefCreate, RefRead, RefWrite
 from anyfold.ir.limits import LimitError
@@ -187,8 +188,10 @@ __all__ = [
     "RETRY",
     "Add",
     "Allocate",
+    "AllocateShared",
     "Arithmetic",
     "AxisView",
+    "Barrier",
     "Binary",
     "Bind",
     "BitAnd",
@@ -208,6 +211,7 @@ __all__ = [
     "Dim",
     "DimExpr",
     "Div",
+    "Exchange",
     "Expr",
     "ExprFunctor",
     "ExprMutator",
@@ -227,6 +231,7 @@ __all__ = [
     "If",
     "IfThen",
     "IncompleteType",
+    "Instruction",
     "IntImm",
     "Intrinsic",
     "Iota",
