@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from anyfold import ir
@@ -80,6 +80,7 @@ class Traits(NamedTuple):
     order: ir.Order  # the strictest among its folds
     indexed: bool
     splittable: bool  # whether parts of a row can be reduced apart, and merged
+    rereads: bool  # whether it goes over some elements more than once
 
     @staticmethod
     def of(nest: ir.Map) -> Traits:
@@ -87,18 +88,28 @@ class Traits(NamedTuple):
         folds = [node for node in ir.walk(body) if isinstance(node, ir.Fold)]
         order = max((fold.order for fold in folds), key=list(ir.Order).index, default=ir.Order.ANY)
         indexed = any(map(_uses_index, folds))
-        outer = ir.walk(body, lambda node: not isinstance(node, ir.Fold))
-        sweeps = [node for node in outer if isinstance(node, ir.Sweep)]
+        sweeps = sweeps_in(body)
         only_rows = nest.row_results == len(list(body))
         splittable = len(sweeps) == 1 and sweeps[0].fold.order is ir.Order.ANY and only_rows
-        return Traits(order, indexed, splittable)
+        tiles = [fold.tile.body for fold in folds if fold.tile is not None]
+        rereads = not only_rows or any(len(sweeps_in(each)) > 1 for each in (body, *tiles))
+        return Traits(order, indexed, splittable, rereads)
+
+
+def inside(root: ir.Node) -> Iterator[ir.Node]:
+    """The nodes of an expression, but not those of its folds."""
+    return ir.walk(root, lambda node: not isinstance(node, ir.Fold))
+
+
+def sweeps_in(root: ir.Node) -> list[ir.Sweep]:
+    return [node for node in inside(root) if isinstance(node, ir.Sweep)]
 
 
 def _uses_index(fold: ir.Fold) -> bool:
     indices, bodies = {fold.step.params[-1]}, fold.step.body
     if fold.tile is not None:
         indices, bodies = indices.union(fold.tile.params[-3:-1]), ir.Tuple([bodies, fold.tile.body])
-    return any(n in indices for n in ir.walk(bodies, lambda n: not isinstance(n, ir.Fold)))
+    return any(n in indices for n in inside(bodies))
 
 
 def memory_order(rank: int, operands: Sequence[Strided]) -> list[int]:

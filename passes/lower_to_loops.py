@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, plus, times
-from anyfold.passes.layout import Layout, Schedule, Traits
+from anyfold.passes.layout import Layout, Schedule, Traits, sweeps_in
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
 from anyfold.passes.loops.rows import Cell, Row, Rows, State
@@ -40,7 +40,7 @@ class Lowered(NamedTuple):
 def lower_to_loops(nest: ir.Map, layout: Layout, target: ir.Target) -> Lowered:
     sizes = [param.dtype.itemsize for param in nest.function.params]
     widest = {
-        Schedule.ALONG: layout.interleaved,
+        Schedule.ALONG: PANEL_GRANULE,
         Schedule.ACROSS: _PANEL_BYTES // min(sizes, default=4),
         Schedule.DIRECT: 1 << 20,
         Schedule.SCALAR: 1,
@@ -56,7 +56,7 @@ def lower_to_loops(nest: ir.Map, layout: Layout, target: ir.Target) -> Lowered:
 def _work(nest: ir.Map, layout: Layout, target: ir.Target) -> float:
     results = list(nest.function.body)
     per_element = results if layout.short_row else results[nest.row_results :]
-    for sweep in widths.sweeps_in(nest.function.body):
+    for sweep in sweeps_in(nest.function.body):
         for _, computed in widths.innermost(sweep.fold, sweep.elements):
             per_element = [*per_element, *computed]
     moved = sum(
@@ -87,24 +87,30 @@ class _Kernel:
 
     @property
     def panel_width(self) -> Index:
-        if self.schedule in (Schedule.ALONG, Schedule.SCALAR):
-            return self.widest
+        if self.schedule is Schedule.SCALAR:
+            return 1
+        if self.schedule is Schedule.ALONG:
+            return self.frame.integer("panel_rows")
         return self.frame.integer("panel_granules") * PANEL_GRANULE
 
     def panel(self, number: ir.Expr) -> Panel:
         frame, width = self.frame, self.panel_width
         *sheets, columns = frame.kept_extents
-        if isinstance(width, int):
-            *outer, first = frame.unravel(number, [*sheets, columns if width == 1 else 1])
-            return Along(frame, [*outer, first if width == 1 else 0], width, width)
+        if frame.layout.interleaved > 1:
+            counters = [*frame.unravel(number, sheets), 0]
+            return Along(frame, counters, frame.layout.interleaved, self.widest)
         *outer, panel = frame.unravel(number, [*sheets, (columns + width - 1) // width])
         first = self.code.index("column", panel * width)
         count = self.code.let("columns", ir.minimum(columns - first, width))
-        return Across(frame, [*outer, first], count, self.widest)
+        schedule = Along if self.schedule is Schedule.ALONG else Across
+        return schedule(frame, [*outer, first], count, self.widest)
 
     def schedule_rows(self, panel: Panel) -> Iterator[Rows]:
         if self.schedule in (Schedule.ALONG, Schedule.ACROSS):
             yield panel
+            return
+        if self.schedule is Schedule.SCALAR:
+            yield panel.row(0)
             return
         for row in panel.each_real(self.direct_lanes()):
             row.read_short_rows()
@@ -112,12 +118,12 @@ class _Kernel:
 
     def direct_lanes(self) -> int:
         target, short_row = self.frame.target, self.frame.layout.short_row
-        sweeps = widths.sweeps_in(self.nest.function.body)
+        sweeps = sweeps_in(self.nest.function.body)
         if not sweeps:
-            return widths.map_lanes(self.results, target)
+            return min(widths.map_lanes(self.results, target), PANEL_GRANULE)
         lanes = min(widths.fold_lanes(sweep.fold, sweep.elements, target) for sweep in sweeps)
         if short_row is None:
-            return lanes
+            return min(lanes, PANEL_GRANULE)
         narrowest = min((x.dtype.itemsize for x in self.nest.function.params), default=4)
         return min(lanes, max(16 // narrowest, widths.modest_lanes(target)))
 
@@ -139,7 +145,7 @@ class _Kernel:
 
     def write_chunk(self, task: ir.Expr) -> None:
         frame, code = self.frame, self.code
-        (sweep,) = widths.sweeps_in(self.nest.function.body)
+        (sweep,) = sweeps_in(self.nest.function.body)
         fold, bits, to_merge = (
             sweep.fold,
             frame.integer("chunk_bits"),
@@ -148,7 +154,7 @@ class _Kernel:
         self.partial_bytes = _PARTIAL_BYTES * len(fold.identity)
         number = code.let("panel", task >> bits)
         panel = self.panel(number)
-        state = panel.hold(fold.identity)
+        state, lanes = panel.hold(fold.identity), widths.modest_lanes(frame.target)
 
         with code.when(to_merge == 0):
             length = frame.integer("chunk_granules") * GRANULE
@@ -156,12 +162,12 @@ class _Kernel:
             count = code.let("count", ir.maximum(ir.minimum(frame.row_length - start, length), 0))
             panel.advance(fold, panel.hoist(sweep.elements), Span(start, count), state)
         with code.loop("chunk", task * to_merge, (task + 1) * to_merge) as chunk:
-            for row in panel.each([fold.combine.body]):
+            for row in panel.each_real(lanes):
                 other = [code.load(cell.of, *at) for cell, at in self.partials(state, chunk, row)]
                 row.assign(state, list(ir.apply(fold.combine, [*state, *other])))
 
         with code.when(bits != 0):
-            for row in panel.each(state):
+            for row in panel.each_real(lanes):
                 for cell, at in self.partials(state, task, row):
                     code.store(*at, *row.load([cell]))
         with code.when(bits == 0):

@@ -17,6 +17,7 @@ PANEL_GRANULE = 64
 """Panels are whole multiples of this many rows, so that every vector fits their padding."""
 
 _ELEMENTS_PER_TASK = 1 << 15
+_ELEMENTS_IN_CACHE = 1 << 12  # which a panel may read twice, the second time from the first level
 _MOST_CHUNKS = 64
 _SHORTEST_CHUNK_ACROSS = 512  # a shorter one spends too long on writing out its states
 _NARROWEST_PANEL = 128
@@ -49,7 +50,11 @@ def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads
     chunk_length = _round_up(_ceil_divide(length, chunks), GRANULE)
 
     width = widest
-    if layout.schedule in (Schedule.ACROSS, Schedule.DIRECT):
+    if layout.schedule is Schedule.ALONG:
+        held = _ELEMENTS_IN_CACHE if traits.rereads else _ELEMENTS_PER_TASK // 2
+        fitting = min(held // max(length, 1), widest, columns)
+        width = layout.interleaved if layout.interleaved > 1 else max(fitting, 1)
+    elif layout.schedule in (Schedule.ACROSS, Schedule.DIRECT):
         if layout.schedule is Schedule.DIRECT:
             width = min(width, _ELEMENTS_PER_TASK // max(length, 1))
         pieces = _ceil_divide(columns, max(width, PANEL_GRANULE))
@@ -63,6 +68,7 @@ def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads
 def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:
     """The kernel's integer arguments by name, for taking in elements or for `merging` chunks."""
     values = {
+        "panel_rows": cut.panel_width,
         "panel_granules": cut.panel_width // PANEL_GRANULE,
         "chunk_granules": cut.chunk_length // GRANULE,
         "chunk_bits": 0 if merging else cut.chunks.bit_length() - 1,

@@ -86,6 +86,14 @@ class Rows:
             absorbed = ir.apply(fold.tile, [*state, *elements, self.frame.index, *bounds])
             self.assign(state, self.run_sweeps(list(absorbed), piece))
 
+    def sweep(
+        self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, start: Sequence[ir.Expr] = ()
+    ) -> State:
+        """The state of `fold` over `span`."""
+        state = self.hold(start or fold.identity)
+        self.advance(fold, elements, span, state)
+        return state
+
     def run_sweeps(self, values: Sequence[ir.Expr], span: Span) -> list[ir.Expr]:
         """`values`, with each Sweep run over `span` and replaced by its state."""
         run = _RunSweeps(self, span)
@@ -153,8 +161,8 @@ class Row(Rows):
         with code.loop("level", above, top) as level, code.when((count >> level) & 1 != 0):
             merge_with(level)
 
-    def load(self, cells: State, slot: Index | None = None) -> list[ir.Expr]:
-        return [self.code.load(cell.of, cell.pointer, self._offset(cell, slot)) for cell in cells]
+    def load(self, cells: State, slot: Index | None = None, count: int = 1) -> list[ir.Expr]:
+        return [self.code.load(c.of, c.pointer, self._offset(c, slot), count) for c in cells]
 
     def store(self, cells: State, values: Sequence[ir.Expr], slot: Index | None = None) -> None:
         for cell, value in zip(cells, values, strict=True):
@@ -220,9 +228,8 @@ class _RunSweeps(ir.ExprMutator):
 
     def visit_sweep(self, sweep: ir.Sweep) -> ir.Expr:
         elements = self.rows.hoist([self(element) for element in sweep.elements])
-        state = self.rows.hold([self(value) for value in sweep.start] or sweep.fold.identity)
-        self.rows.advance(sweep.fold, elements, self.span, state)
-        return ir.Tuple(state)
+        start = [self(value) for value in sweep.start]
+        return ir.Tuple(self.rows.sweep(sweep.fold, elements, self.span, start))
 
     def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
         field: ir.Expr = self(node.tuple_value)[node.index]

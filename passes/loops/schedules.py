@@ -8,9 +8,11 @@ from attrs import evolve
 
 from anyfold import ir
 from anyfold.ir.writer import Index, over, plus, times
+from anyfold.passes.layout import inside, sweeps_in
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
 from anyfold.passes.loops.rows import Row, Rows, State
+from anyfold.passes.partition import PANEL_GRANULE
 
 LONGEST_LANE_TILE = 256
 """Along a row, each lane has tiles of its own up to this length. Longer ones span the lanes."""
@@ -20,7 +22,10 @@ _CACHED_STREAMS = 64  # how many strips of a panel stay in cache until they are 
 
 
 class Panel(Rows):
-    """`count` neighbouring rows, from the one with these `counters` on."""
+    """`count` neighbouring rows, from the one with these `counters` on.
+
+    Work that is done once a row gets a lane for each row.
+    """
 
     def __init__(
         self, frame: Frame, counters: Sequence[Index], count: Index, capacity: int
@@ -31,9 +36,20 @@ class Panel(Rows):
     def row(self, slot: Index) -> Row:
         return Row(self.frame, [*self.counters[:-1], plus(self.counters[-1], slot)], slot)
 
+    def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
+        lanes = widths.modest_lanes(self.frame.target)
+        nodes = list(inside(ir.Tuple(values)))
+        if any(isinstance(n, ir.Check | ir.ExternCall) or n in self.frame.operands for n in nodes):
+            yield from self.each_real(lanes)
+        else:  # nothing but cells, which are padded
+            code = self.code
+            with code.loop("vector", 0, self.count, lanes) as first, code.lanes(lanes) as lane:
+                yield self.row(plus(first, lane))
+
     def each_real(self, lanes: int) -> Iterator[Row]:
         """Like `each`, but never strays into padding, so the code may touch the arrays."""
-        raise NotImplementedError
+        for first, lane in self.vectors(self.count, lanes):
+            yield self.row(plus(first, lane))
 
     def vectors(self, count: Index, stride: int, rows: int = 1) -> Iterator[tuple[Index, Index]]:
         """Cover `range(count)` with whole vectors, then a partial one. Gives its start and lane.
@@ -48,32 +64,28 @@ class Panel(Rows):
         with code.when(active > 0), code.lanes(lanes, active) as lane:
             yield whole, lane
 
+    def masked_vectors(
+        self, start: Index, stop: Index, stride: int, rows: int = 1
+    ) -> Iterator[tuple[Index, Index]]:
+        """Like `vectors`, in half the code: every vector is taken to be partial."""
+        code = self.code
+        with code.loop("vector", start, stop, stride) as first:
+            active = code.let("active", ir.as_expr(times(ir.minimum(stop - first, stride), rows)))
+            with code.lanes(stride * rows, active) as lane:
+                yield first, lane
+
 
 class Across(Panel):
     """A lane for each row. States wait in the panel while other rows take a few elements."""
 
-    def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
-        lanes = widths.modest_lanes(self.frame.target)
-        nodes = list(widths.inside(ir.Tuple(values)))
-        if any(isinstance(n, ir.Check | ir.ExternCall) or n in self.frame.operands for n in nodes):
-            yield from self.each_real(lanes)
-        else:  # nothing but cells, which are padded
-            code = self.code
-            with code.loop("vector", 0, self.count, lanes) as first, code.lanes(lanes) as lane:
-                yield self.row(plus(first, lane))
-
-    def each_real(self, lanes: int) -> Iterator[Row]:
-        for first, lane in self.vectors(self.count, lanes):
-            yield self.row(plus(first, lane))
-
     def tile_length(self, fold: ir.Fold) -> int | None:
         if fold.tile is None or fold.tile_length <= _STREAMS:
             return None
-        rereads = len(widths.sweeps_in(fold.tile.body)) > 1 and fold.order is ir.Order.ANY
+        rereads = len(sweeps_in(fold.tile.body)) > 1 and fold.order is ir.Order.ANY
         return min(fold.tile_length, _CACHED_STREAMS) if rereads else fold.tile_length
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
-        lanes = widths.fold_lanes(fold, elements, self.frame.target)
+        lanes = min(widths.fold_lanes(fold, elements, self.frame.target), PANEL_GRANULE)
         length = _STREAMS // fold.tile_length * fold.tile_length if fold.tile_length else _STREAMS
         for piece in self.frame.pieces(span, length):
             for row in self.each_real(lanes):
@@ -82,75 +94,127 @@ class Across(Panel):
                 row.assign(state, held)
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
+        lanes = min(widths.map_lanes(values, self.frame.target), PANEL_GRANULE)
         for k in self.frame.rounds(span.count):
             place = Span(span.position(k), 1)
-            for row in self.each_real(widths.map_lanes(values, self.frame.target)):
+            for row in self.each_real(lanes):
                 yield row, place
 
 
 class Along(Panel):
     """The one split: lane k reduces every n-th element from k on, and the lanes are then merged.
 
-    Where a few rows are interleaved in memory, the lanes belong to them in turn.
+    Where a few rows are interleaved in memory, they are the panel, and the lanes belong to them
+    in turn.
     """
 
-    def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
-        if self.capacity == 1:
-            yield self.row(0)
-        else:
-            with self.code.loop("row", 0, self.capacity) as slot:
-                yield self.row(slot)
+    @property
+    def interleaved(self) -> int:
+        return self.frame.layout.interleaved
 
     def each_real(self, lanes: int) -> Iterator[Row]:
-        return self.each(())
+        for first, lane in self.masked_vectors(0, self.count, lanes):
+            yield self.row(plus(first, lane))
 
     def tile_length(self, fold: ir.Fold) -> int | None:
         return fold.tile_length if fold.tile_length > LONGEST_LANE_TILE else None
 
     def stride(self, lanes: int) -> int:
         """How many positions a vector of about `lanes` covers: a power of two."""
-        return 1 << max(lanes * 3 // 2 // self.capacity, 1).bit_length() - 1
+        return 1 << max(lanes * 3 // 2 // self.interleaved, 1).bit_length() - 1
 
-    def lane_row(self, lane: Index) -> Row:
-        return self.row(lane % self.capacity if self.capacity > 1 else 0)
+    def slots(self) -> Iterator[Index]:
+        """Loop over the rows that are read one after another."""
+        if self.interleaved > 1:
+            yield 0
+        else:
+            with self.code.loop("row", 0, self.count) as slot:
+                yield slot
+
+    def lane_row(self, slot: Index, lane: Index) -> Row:
+        return self.row(lane % self.interleaved if self.interleaved > 1 else slot)
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
-        code, rows = self.code, self.capacity
-        stride = self.stride(widths.fold_lanes(fold, elements, self.frame.target))
-        lanes = stride * rows
-        parts = self.cells(fold.state_dtypes, lanes)
-        with code.lanes(lanes) as lane:
-            self.lane_row(lane).store(parts, fold.identity, lane)
+        rows = self.interleaved
+        stride = self.stride(widths.register_lanes(fold.identity, self.frame.target))
+        if rows > 1:
+            parts = self.split(fold, elements, span, 0, stride)
+            merged = self.hold(fold.identity)
+            self.copy(self.halve(fold, parts, stride * rows, rows), merged, rows)
+        else:
+            merged = self.cells(fold.state_dtypes, (self.capacity + 1) * stride)
+            for slot in self.slots():
+                parts = self.split(fold, elements, span, slot, stride)
+                self.copy(parts, merged, stride, slot * stride)
+            self.merge_neighbours(fold, merged, stride)
+        self.assign(state, list(ir.apply(fold.combine, [*state, *merged])))
 
+    def split(
+        self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, slot: Index, stride: int
+    ) -> State:
+        """The states of `stride` parts of a row. While it lasts, more parts share the work."""
+        code, rows = self.code, self.interleaved
+        wide = max(self.stride(widths.fold_lanes(fold, elements, self.frame.target)), stride)
+        parts = self.cells(fold.state_dtypes, stride * rows)
+        self.fill(parts, fold.identity, stride * rows)
         for segment in self.frame.segments(span):
-            rounds = code.index("rounds", over(segment.count, stride))
-            rest = ir.as_expr(code.index("rest", segment.count - times(rounds, stride)))
-            with code.lanes(lanes) as lane:
-                row = self.lane_row(lane)
-                own = evolve(
-                    segment, start=segment.position(over(lane, rows)), count=rounds, step=stride
-                )
-                held = row.hold(row.load(parts, lane))
-                row.advance(fold, elements, own, held)
-                row.store(parts, row.load(held), lane)
-            with code.when(rest > 0), code.lanes(lanes, ir.as_expr(times(rest, rows))) as lane:
-                row = self.lane_row(lane)
-                last = plus(times(rounds, stride), over(lane, rows))
+            rounds = ir.as_expr(code.index("rounds", over(segment.count, wide)))
+            with code.when(rounds > 0):
+                many = self.cells(fold.state_dtypes, wide * rows)
+                with code.lanes(wide * rows) as lane:
+                    row, start = self.lane_row(slot, lane), segment.position(over(lane, rows))
+                    own = evolve(segment, start=start, count=rounds, step=wide)
+                    row.store(many, row.load(row.sweep(fold, elements, own)), lane)
+                few = self.halve(fold, many, wide * rows, stride * rows)
+                if segment is not span:
+                    few = self.combine(fold, parts, few, stride * rows)
+                self.copy(few, parts, stride * rows)
+            for first, lane in self.masked_vectors(rounds * wide, segment.count, stride, rows):
+                row, k = self.lane_row(slot, lane), plus(first, over(lane, rows))
                 stepped = ir.apply(fold.step, [*row.load(parts, lane), *elements, self.frame.index])
-                row.store(parts, row.evaluate(list(stepped), segment, last), lane)
+                row.store(parts, row.evaluate(list(stepped), segment, k), lane)
+        return parts
 
-        while lanes > rows:
+    def merge_neighbours(self, fold: ir.Fold, parts: State, lanes: int) -> None:
+        """Turn a vector of states for each row into one state for each row.
+
+        Each level packs two vectors into one, so a row costs one `combine` and not one a level.
+        """
+        code, row = self.code, self.row(0)
+        with code.loop("level", 0, lanes.bit_length() - 1) as level:
+            vectors = code.let("vectors", (self.count - 1 >> level) + 1)
+            self.fill(parts, fold.identity, lanes, vectors * lanes)  # a partner for an odd one
+            with code.loop("vector", 0, (vectors + 1) // 2) as vector, code.lanes(lanes) as lane:
+                place = vector * lanes + lane
+                pairs = row.load(parts, place * 2, count=2)
+                halves = [ir.Shuffle(pair, [side]) for side in (0, 1) for pair in pairs]
+                row.store(parts, list(ir.apply(fold.combine, halves)), place)
+
+    def halve(self, fold: ir.Fold, parts: State, lanes: int, wanted: int) -> State:
+        while lanes > wanted:
             lanes //= 2
-            halves, parts = parts, self.cells(fold.state_dtypes, lanes)
-            with code.lanes(lanes) as lane:
-                row = self.lane_row(lane)
-                pair = *row.load(halves, lane), *row.load(halves, plus(lane, lanes))
-                row.store(parts, list(ir.apply(fold.combine, pair)), lane)
-        self.assign(state, list(ir.apply(fold.combine, [*state, *parts])))
+            parts = self.combine(fold, parts, parts, lanes, lanes)
+        return parts
+
+    def combine(self, fold: ir.Fold, a: State, b: State, lanes: int, b_first: int = 0) -> State:
+        result, row = self.cells(fold.state_dtypes, lanes), self.row(0)
+        with self.code.lanes(lanes) as lane:
+            pair = *row.load(a, lane), *row.load(b, plus(b_first, lane))
+            row.store(result, list(ir.apply(fold.combine, pair)), lane)
+        return result
+
+    def copy(self, source: State, cells: State, lanes: int, first: Index = 0) -> None:
+        with self.code.lanes(lanes) as lane:
+            self.row(0).store(cells, self.row(0).load(source, lane), plus(first, lane))
+
+    def fill(self, cells: State, values: Sequence[ir.Expr], lanes: int, first: Index = 0) -> None:
+        with self.code.lanes(lanes) as lane:
+            self.row(0).store(cells, values, plus(first, lane))
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
-        stride = self.stride(widths.map_lanes(values, self.frame.target))
-        for segment in self.frame.segments(span):
-            for first, lane in self.vectors(segment.count, stride, self.capacity):
-                start = segment.position(plus(first, over(lane, self.capacity)))
-                yield self.lane_row(lane), evolve(segment, start=start, count=1)
+        stride, rows = self.stride(widths.map_lanes(values, self.frame.target)), self.interleaved
+        for slot in self.slots():
+            for segment in self.frame.segments(span):
+                for first, lane in self.vectors(segment.count, stride, rows):
+                    start = segment.position(plus(first, over(lane, rows)))
+                    yield self.lane_row(slot, lane), evolve(segment, start=start, count=1)

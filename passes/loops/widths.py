@@ -9,19 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from anyfold import ir
-from anyfold.passes.partition import PANEL_GRANULE
+from anyfold.passes.layout import inside, sweeps_in
+from anyfold.passes.partition import GRANULE
 
 _ACCUMULATORS = 4
 _BUSY = 48  # with this many operations a round, fewer accumulators keep the processor fed
-
-
-def inside(root: ir.Node) -> Iterator[ir.Node]:
-    """The nodes of an expression, but not those of its folds."""
-    return ir.walk(root, lambda node: not isinstance(node, ir.Fold))
-
-
-def sweeps_in(root: ir.Node) -> list[ir.Sweep]:
-    return [node for node in inside(root) if isinstance(node, ir.Sweep)]
 
 
 def operations(values: Iterable[ir.Expr]) -> list[ir.Expr]:
@@ -51,12 +43,17 @@ def lanes_for(held: Iterable[ir.Expr], computed: Iterable[ir.Expr], target: ir.T
         registers * target.vector_bytes // sum(sizes),
     )
     most = max(most, target.vector_bytes // max(sizes))
-    return min(1 << most.bit_length() - 1, PANEL_GRANULE)
+    return min(1 << most.bit_length() - 1, GRANULE)
 
 
 def modest_lanes(target: ir.Target) -> int:
     """The lanes of a loop that runs once a row, where short code matters more than speed."""
     return target.vector_bytes // 4
+
+
+def register_lanes(held: Iterable[ir.Expr], target: ir.Target) -> int:
+    """The lanes of a single accumulator."""
+    return max(target.vector_bytes // max(x.dtype.itemsize for x in held), modest_lanes(target))
 
 
 def fold_lanes(fold: ir.Fold, elements: Iterable[ir.Expr], target: ir.Target) -> int:

@@ -30,6 +30,11 @@ def llvm_type(dtype: DataType, lanes: int = 1) -> LLVMType:
     return vector_of(floats[dtype] if dtype in floats else ll.IntType(dtype.bits), lanes)
 
 
+def power_of_two(count: int) -> int:
+    """The least that is no less than `count`."""
+    return 1 << (count - 1).bit_length()
+
+
 def lanes_of(value: Value) -> int:
     return int(getattr(value.type, "count", 1))
 

@@ -24,6 +24,7 @@ from anyfold.backend.builder import (
     constant,
     constants,
     llvm_type,
+    power_of_two,
 )
 from anyfold.dtypes import DataType, Kind
 
@@ -55,6 +56,7 @@ class _Generator(ir.StmtFunctor):
         self.failures: list[ir.Failure] = []
         self.externs: dict[ir.Extern, str] = {}
         self.words_used = 0
+        self.stack_counts: dict[ir.Var, int] = {}
 
     def word(self, position: int) -> Value:
         words = self.code.function.args[1]
@@ -92,7 +94,9 @@ class _Generator(ir.StmtFunctor):
 
     def visit_allocate(self, node: ir.Allocate) -> None:
         element = llvm_type(dtypes.uint8 if node.of.is_bool else node.of)
-        self.remember(node.var, self.code.stack(element, node.count, self.target.vector_bytes))
+        room = self.code.stack(element, power_of_two(node.count), self.target.vector_bytes)
+        self.stack_counts[node.var] = node.count
+        self.remember(node.var, room)
 
     def visit_for(self, node: ir.For) -> None:
         code, start, stop = self.code, self(node.start), self(node.stop)
@@ -124,13 +128,19 @@ class _Generator(ir.StmtFunctor):
         active = None if node.active is None else self(node.active)
         return self.code.at(self(node.pointer), self(node.offset)), active
 
+    def lanes_moved(self, pointer: ir.Var, count: int) -> int:
+        # LLVM carries a vector round a loop lane by lane unless its length is a power of two.
+        return power_of_two(count) if self.stack_counts.get(pointer) == count else count
+
     def visit_load(self, node: ir.Load) -> Value:
-        address, active = self.address(node)
-        return memory.load(self.code, address, node.of, node.count, active, self.target)
+        (address, active), lanes = self.address(node), self.lanes_moved(node.pointer, node.count)
+        value = memory.load(self.code, address, node.of, lanes, active, self.target)
+        return self.code.resize(value, node.count)
 
     def visit_store(self, node: ir.Store) -> None:
         address, active = self.address(node)
-        memory.store(self.code, address, node.value.dtype, self(node.value), active, self.target)
+        value = self.code.resize(self(node.value), self.lanes_moved(node.pointer, node.value.lanes))
+        memory.store(self.code, address, node.value.dtype, value, active, self.target)
 
     def visit_int_imm(self, node: ir.IntImm | ir.FloatImm, lanes: int = 1) -> Value:
         with np.errstate(all="ignore"):

@@ -19,6 +19,7 @@ from anyfold.backend.builder import (
     element_of,
     lanes_of,
     llvm_type,
+    power_of_two,
     vector_of,
 )
 from anyfold.dtypes import DataType
@@ -28,7 +29,9 @@ def load(
     code: Builder, address: Value, dtype: DataType, count: int, active: Value, target: ir.Target
 ) -> Value:
     held = vector_of(I8, count) if dtype.is_bool else llvm_type(dtype, count)
-    if active is None:
+    if active is None and count.bit_count() > 2:
+        value = _overlapping_loads(code, address, held, dtype.itemsize)
+    elif active is None:
         value = code.load(address, typ=held, align=1)
     elif _can_mask(dtype, target):
         value = _masked_load(code, address, held, active)
@@ -57,6 +60,14 @@ def store(
         code.intrinsic("memcpy", ll.VoidType(), args, [POINTER, POINTER, I64])
 
 
+def _overlapping_loads(code: Builder, address: Value, vector: LLVMType, itemsize: int) -> Value:
+    """A vector of an odd length, from its two ends. LLVM would load a piece for each set bit."""
+    count, half = vector.count, power_of_two(vector.count) // 2
+    ends = (address, code.at(address, I64((count - half) * itemsize)))
+    first, last = (code.load(end, typ=vector_of(vector.element, half), align=1) for end in ends)
+    return code.lanes(first, [*range(half), *range(3 * half - count, 2 * half)], last)
+
+
 def _has_byte_masks(target: ir.Target) -> bool:
     return "avx512bw" in target.features
 
@@ -77,7 +88,7 @@ def _masked_load(code: Builder, address: Value, vector: LLVMType, active: Value)
 
 def _load_bytes(code: Builder, address: Value, capacity: int, size: Value, itemsize: int) -> Value:
     """The first `size` bytes: whole words by a masked load, and the last few one by one."""
-    words = max(1 << (-(-capacity // 4) - 1).bit_length(), 2)
+    words = max(power_of_two(-(-capacity // 4)), 2)
     whole = code.lshr(size, I64(2))
     loaded = _masked_load(code, address, vector_of(I32, words), whole)
     last, unit, rest = code.sub(size, I64(itemsize)), ll.IntType(8 * itemsize), I32(0)
