@@ -1,9 +1,9 @@
-"""Table lookups. Small tables are read by permuting bytes in registers, which beats a gather."""
+"""Table lookups. Small tables are read by permuting registers, which beats a load for each lane."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir as ll
@@ -21,43 +21,41 @@ from anyfold.backend.builder import (
     llvm_type,
     vector_of,
 )
+from anyfold.datatype import costs
+from anyfold.datatype.costs import SHUFFLE_REACH, Entries, Reading
 
 _BYTE_SHUFFLES = {16: "x86.ssse3.pshuf.b.128", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
-_MOST_SHUFFLES = 24  # for one register of indices; past that, loads are faster
+_AVX512_UNITS = {1: "qi", 2: "hi", 4: "d", 8: "q"}
+_NEON_REGISTERS = 4  # that one instruction reads a table from
+_FEWEST_LANES = 4  # that are worth a permute
 
 
 def lookup(code: Builder, node: ir.Lookup, index: Value, target: ir.Target) -> Value:
-    entries, dtype, lanes = node.table.entries, node.dtype, node.lanes
-    entries = entries[: int(node.index.dtype.max) + 1]
-    if len(entries) <= node.index.dtype.max:
+    dtype, lanes, greatest = node.dtype, node.lanes, int(node.index.dtype.max)
+    entries = node.table.entries[: greatest + 1].view(dtype.unsigned.numpy)
+    if len(entries) <= greatest:
         index = code.elementwise("umin", index, constant(index.type, len(entries) - 1))
-    planes = entries.view(np.uint8).reshape(len(entries), -1).T  # byte k of every entry
-    varying = sum(plane.min() != plane.max() for plane in planes)
-    reach = _reach(target)
-    if (
-        lanes >= 8
-        and reach
-        and len(entries) <= 256
-        and varying * len(entries) <= _MOST_SHUFFLES * reach
-    ):
-        index = code.trunc(index, vector_of(I8, lanes))
-        parts = [_permute(code, plane, index, target) for plane in planes]
-        order = [plane * lanes + lane for lane in range(lanes) for plane in range(len(parts))]
-        raw = code.lanes(code.concatenate(parts), order)
+    choices = costs.readings(entries, target)
+    reading = min(choices, key=choices.__getitem__) if lanes >= _FEWEST_LANES else Reading.LOADS
+    if reading is Reading.LOADS:
+        raw = _load_each(code, node.table, index)
     else:
-        base, unit = _table_address(code, node.table), ll.IntType(8 * dtype.itemsize)
-        addresses = [
-            code.gep(base, [code.zext(k, I64)], source_etype=unit) for k in code.split(index)
-        ]
-        raw = code.join([code.load(address, typ=unit, align=1) for address in addresses])
+        permutes = _Permutes(code, target)
+        read = permutes.entries if reading is Reading.ENTRIES else permutes.planes
+        size = dtype.itemsize if reading is Reading.ENTRIES else 1
+        unit = vector_of(ll.IntType(8 * size), lanes)
+        index = (code.zext if node.index.dtype.itemsize < size else code.trunc)(index, unit)
+        raw = _by_registers(
+            code, read, costs.one_period(entries), index, target.vector_bytes // size
+        )
     return (code.trunc if dtype.is_bool else code.bitcast)(raw, llvm_type(dtype, lanes))
 
 
-def _reach(target: ir.Target) -> int:
-    """How many entries one instruction chooses among."""
-    if "avx512vbmi" in target.features:
-        return 128
-    return 64 if target.is_arm else 16 if "ssse3" in target.features else 0
+def _load_each(code: Builder, table: ir.LookupTable, index: Value) -> Value:
+    size = table.dtype.itemsize
+    base, unit = _table_address(code, table), ll.IntType(8 * size)
+    addresses = [code.gep(base, [code.zext(k, I64)], source_etype=unit) for k in code.split(index)]
+    return code.join([code.load(address, typ=unit, align=size) for address in addresses])
 
 
 def _table_address(code: Builder, table: ir.LookupTable) -> Value:
@@ -70,63 +68,125 @@ def _table_address(code: Builder, table: ir.LookupTable) -> Value:
     return known[table]
 
 
-def _permute(code: Builder, plane: np.ndarray[Any, Any], index: Value, target: ir.Target) -> Value:
-    """`plane[index]`, for vectors of bytes."""
-    if plane.min() == plane.max():
-        return constant(index.type, int(plane[0]))
-    lanes, reach = lanes_of(index), _reach(target)
-    if reach == 128 and len(plane) <= 16:
-        reach = 16
-    width = 64 if reach == 128 else min(target.vector_bytes, max(1 << lanes.bit_length() - 1, 16))
-    padded = np.resize(plane, -(-len(plane) // reach) * reach).reshape(-1, reach)
-    permute = {16: _by_byte_shuffles, 64: _by_neon_tables, 128: _by_two_source_permutes}[reach]
-    parts = [permute(code, padded, code.resize(index, width, at)) for at in range(0, lanes, width)]
+def _by_registers(
+    code: Builder, read: Callable[[Entries, Value], Value], table: Entries, index: Value, width: int
+) -> Value:
+    """`read`, which takes `width` indices, for a vector of any length."""
+    lanes = lanes_of(index)
+    parts = [read(table, code.resize(index, width, start)) for start in range(0, lanes, width)]
     return code.resize(code.concatenate(parts), lanes)
 
 
-def _bytes(values: np.ndarray[Any, Any]) -> Value:
-    return constants(I8, tuple(values.tolist()))
+def _vector(entries: Entries) -> Value:
+    return constants(ll.IntType(8 * entries.itemsize), tuple(entries.tolist()))
 
 
-def _by_byte_shuffles(code: Builder, rows: np.ndarray[Any, Any], index: Value) -> Value:
-    """A negative index gives 0. So row k, read at index - 16k, adds its change from row k - 1."""
-    width = lanes_of(index)
-    if len(rows) > 8:
-        low = code.and_(index, constant(index.type, 127))
-        halves = [_by_byte_shuffles(code, half, low) for half in (rows[8:], rows[:8])]
-        return code.select(code.icmp_signed("<", index, constant(index.type, 0)), *halves)
-    changes = [
-        code.intrinsic(
-            _BYTE_SHUFFLES[width],
-            index.type,
-            [_bytes(np.tile(change, width // 16)), code.sub(index, constant(index.type, 16 * k))],
-        )
-        for k, change in enumerate([rows[0], *(rows[1:] ^ rows[:-1])])
-        if change.any() or k == 0
-    ]
-    return functools.reduce(code.xor, changes)
+class _Permutes:
+    """Ways to find `table[index % len(table)]` for one register of indices.
 
+    The length of each table is a power of two.
+    """
 
-def _by_neon_tables(code: Builder, rows: np.ndarray[Any, Any], index: Value) -> Value:
-    """An index out of range gives 0."""
-    parts = [
-        code.intrinsic(
-            "aarch64.neon.tbl4",
-            index.type,
-            [*map(_bytes, row.reshape(4, 16)), code.sub(index, constant(index.type, 64 * k))],
-            [index.type],
-        )
-        for k, row in enumerate(rows)
-    ]
-    return functools.reduce(code.or_, parts)
+    def __init__(self, code: Builder, target: ir.Target) -> None:
+        self.code, self.target = code, target
 
+    def entries(self, table: Entries, index: Value) -> Value:
+        """By permutes that cross the whole register, and ignore the index's high bits."""
+        if len(table) > costs.entry_reach(table.itemsize, self.target):
+            return self._either_half(self.entries, table, index)
+        lanes, unit = lanes_of(index), _AVX512_UNITS[table.itemsize]
+        first = _vector(np.resize(table, lanes))
+        if len(table) > lanes:
+            name, args = f"avx512.vpermi2var.{unit}.512", [first, index, _vector(table[lanes:])]
+        elif self.target.vector_bytes == 64:
+            unit = {"d": "si", "q": "di"}.get(unit, unit)
+            name, args = f"avx512.permvar.{unit}.512", [first, index]
+        else:
+            name, args = "avx2.permd", [first, index]
+        return self.code.intrinsic(f"x86.{name}", index.type, args)
 
-def _by_two_source_permutes(code: Builder, rows: np.ndarray[Any, Any], index: Value) -> Value:
-    """The index's top bit is ignored, so it is free to choose between two rows."""
-    name = "x86.avx512.vpermi2var.qi.512"
-    parts = [
-        code.intrinsic(name, index.type, [_bytes(r[:64]), index, _bytes(r[64:])]) for r in rows
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    return code.select(code.icmp_signed("<", index, constant(index.type, 0)), parts[1], parts[0])
+    def planes(self, table: Entries, index: Value) -> Value:
+        """Byte by byte. Bytes that all entries share, such as a bfloat16's zeros, cost nothing."""
+        width, size = lanes_of(index), table.itemsize
+        # Unpacking stays within groups, and so deals the elements out among its results. Dealing
+        # the indices the opposite way first puts them in order.
+        order = np.arange(width).reshape(size, width // SHUFFLE_REACH, -1).swapaxes(0, 1)
+        index = self.code.lanes(index, order.ravel().tolist())
+        planes = [self._plane(plane, index) for plane in costs.byte_planes(table)]
+        return self.code.concatenate(self._interleave(planes))
+
+    def _plane(self, plane: Entries, index: Value) -> Value:
+        code, plane = self.code, costs.one_period(plane)
+        if len(plane) == 1:
+            return constant(index.type, int(plane[0]))
+        if flips := costs.top_bit_flips(plane, self.target):
+            choices = constant(index.type, flips), constant(index.type, 0)
+            flipped = code.select(self._is_in_second_half(plane, index), *choices)
+            return code.xor(self._plane(plane[: len(plane) // 2], index), flipped)
+        if costs.entry_reach(1, self.target):
+            return self.entries(plane, index)
+        return (self._neon_tables if self.target.is_arm else self._byte_shuffles)(plane, index)
+
+    def _byte_shuffles(self, plane: Entries, index: Value) -> Value:
+        """A negative index gives 0. So row k, read at index - 16k, adds what is new in it."""
+        if len(plane) == costs.BYTE_VALUES:
+            return self._either_half(self._byte_shuffles, plane, index)
+        code, width = self.code, lanes_of(index)
+        rows = np.resize(plane, max(len(plane), SHUFFLE_REACH)).reshape(-1, SHUFFLE_REACH)
+        changes = [
+            code.intrinsic(
+                _BYTE_SHUFFLES[width],
+                index.type,
+                [_vector(np.resize(change, width)), self._place(plane, index, SHUFFLE_REACH * k)],
+            )
+            for k, change in enumerate([rows[0], *(rows[1:] ^ rows[:-1])])
+            if change.any() or k == 0
+        ]
+        return functools.reduce(code.xor, changes)
+
+    def _neon_tables(self, plane: Entries, index: Value) -> Value:
+        """An index out of range gives 0."""
+        rows = np.resize(plane, max(len(plane), SHUFFLE_REACH)).reshape(-1, SHUFFLE_REACH)
+        count = min(len(rows), _NEON_REGISTERS)
+        parts = [
+            self.code.intrinsic(
+                f"aarch64.neon.tbl{count}",
+                index.type,
+                [*map(_vector, rows[k : k + count]), self._place(plane, index, SHUFFLE_REACH * k)],
+                [index.type],
+            )
+            for k in range(0, len(rows), count)
+        ]
+        return functools.reduce(self.code.or_, parts)
+
+    def _place(self, table: Entries, index: Value, start: int) -> Value:
+        """The place of each index in `table[start:]`."""
+        within = self.code.and_(index, constant(index.type, len(table) - 1))
+        return self.code.sub(within, constant(index.type, start))
+
+    def _either_half(
+        self, read: Callable[[Entries, Value], Value], table: Entries, index: Value
+    ) -> Value:
+        first, second = (read(half, index) for half in table.reshape(2, -1))
+        return self.code.select(self._is_in_second_half(table, index), second, first)
+
+    def _is_in_second_half(self, table: Entries, index: Value) -> Value:
+        bit = self.code.and_(index, constant(index.type, len(table) // 2))
+        return self.code.icmp_unsigned("!=", bit, constant(index.type, 0))
+
+    def _interleave(self, planes: Sequence[Value]) -> list[Value]:
+        """Registers of entries, from as many registers that each hold one byte of every entry."""
+        if len(planes) == 1:
+            return list(planes)
+        code, half = self.code, len(planes) // 2
+        count = lanes_of(planes[0]) // half
+        wide = vector_of(ll.IntType(16 * half), count // 2)
+        # Each of two unpacks takes one half of every group, from both operands in turn.
+        sources = np.arange(2 * count).reshape(2, -1, 2, SHUFFLE_REACH // half // 2)
+        unpacks = sources.transpose(2, 1, 3, 0).reshape(2, -1).tolist()
+        lows, highs = self._interleave(planes[:half]), self._interleave(planes[half:])
+        return [
+            code.bitcast(code.lanes(low, unpack, high), wide)
+            for low, high in zip(lows, highs, strict=True)
+            for unpack in unpacks
+        ]

@@ -52,6 +52,9 @@ def register(
     with names.table_lock:
         namesake = names.find(name)
         displaced = _displaced(name, namesake, code, replace)
+        if not names.is_defining():
+            registry.altered.update(old for old in displaced if not registry.is_users(old))
+            registry.users_names.add(name.lower())
         if code is None:
             unused = (each for each in _fresh_codes if each not in registry.by_code)
             code = namesake.code if namesake else next(unused)

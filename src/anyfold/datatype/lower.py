@@ -23,13 +23,10 @@ from anyfold.datatype.elementary import FUNCTIONS
 from anyfold.datatype.invoke import invoke
 from anyfold.datatype.keys import Operation
 from anyfold.datatype.native import float_remainder, is_machine_cast
-from anyfold.datatype.tabulate import tabulate
+from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS, tabulate
 from anyfold.dtypes import DataType, DTypeLike, float16
 from anyfold.ir import Expr
 from anyfold.ir import evaluate as machine
-
-MAX_ENUMERATED_BITS = 16
-"""A format up to this wide is studied by decoding every code."""
 
 # Constants are worked out by the evaluator, which converts float16 itself.
 _EVALUATOR = ir.Target("evaluator", features={"f16c"})

@@ -8,7 +8,8 @@ import numpy as np
 
 from anyfold import dtypes
 from anyfold.datatype import registry
-from anyfold.datatype.lower import MAX_ENUMERATED_BITS, decode_all
+from anyfold.datatype.lower import decode_all
+from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS
 from anyfold.dtypes import DataType, Kind, Limits
 
 _PRECISION = dtypes.float64.limits.precision

@@ -66,6 +66,11 @@ declarations: dict[DataType, Declaration] = {}
 _rules: dict[tuple[str, Operation], Rule] = {}
 _listeners: list[Callable[[], object]] = []
 
+users_names: set[str] = set()
+"""In lower case, the formats whose names alone do not say what they are."""
+altered: set[DataType] = set()
+"""The native and built-in formats that users have replaced or given lowerings."""
+
 
 def on_change(callback: Callable[[], object]) -> None:
     """Call `callback` after each registration that could change what an existing program means."""
@@ -75,6 +80,10 @@ def on_change(callback: Callable[[], object]) -> None:
 def announce_change() -> None:
     for callback in _listeners:
         callback()
+
+
+def is_users(dtype: DataType) -> bool:
+    return dtype.name.lower() in users_names
 
 
 def declaration_of(dtype: DataType) -> Declaration:
@@ -119,6 +128,8 @@ def lowering(key: str, *, replace: bool = False) -> Callable[[_Rule], _Rule]:
             if (target, operation) in _rules and operation.name == "Cast":
                 for dtype in custom:
                     forget_lowerings(dtype, "Round")  # a shortcut for the casts as they were
+            if not names.is_defining() and not any(map(is_users, custom)):
+                altered.update(operation.formats)
             _rules[target, operation] = rule
         if all(declarations[dtype].used for dtype in custom):
             announce_change()

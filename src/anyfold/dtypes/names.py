@@ -89,6 +89,11 @@ def find(name: str) -> DataType | None:
         return _types.get(key)
 
 
+def is_defining() -> bool:
+    """Whether a family is defining a format from its name alone. Call it under `table_lock`."""
+    return bool(_being_defined)
+
+
 def is_reserved(name: str) -> bool:
     """Whether `dtype` reads this name as something other than a format's own name."""
     key = name.lower()

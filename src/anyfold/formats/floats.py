@@ -11,6 +11,7 @@ from anyfold import datatype, dtypes, ir
 from anyfold.datatype import NATIVE_LAYOUTS, FloatLayout, Mode, Specials
 from anyfold.datatype.floats import decode_float, encode_float, round_float
 from anyfold.dtypes import DataType, names
+from anyfold.formats.cuda import register_instructions
 from anyfold.formats.family import Format, wide_type_for
 from anyfold.formats.half import decode_through_half, suits_half
 from anyfold.ir import Expr
@@ -116,6 +117,8 @@ class Float(Format):
             self._lower("Call.intrin.abs.{}", lambda code: code & rest)
             self._lower("Call.intrin.copysign.{}", lambda a, b: a & rest | b & sign)
             self._lower("Call.intrin.isnan.{}", self._isnan)
+        if WELL_KNOWN.get(self.name) == layout:
+            register_instructions(self.name, layout)
         return dtype
 
     def encode(self, value: Expr, mode: Mode) -> Expr:

@@ -19,9 +19,6 @@ from anyfold.ir.build import MAX_TABLE_LENGTH
 
 _Array: TypeAlias = np.ndarray[Any, Any]
 
-# Up to this many thresholds, comparing with each is faster than a binary search by gathers.
-_MAX_LINEAR_SEARCH = 48
-
 NF4_VALUES = np.array(
     [
         *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
@@ -150,15 +147,16 @@ def _count_reached(value: Expr, thresholds: _Array) -> Expr:
     with np.errstate(over="ignore", under="ignore"):  # round each up to the type of `value`
         nearest = thresholds.astype(value.dtype.numpy)
         bounds = np.where(nearest < thresholds, np.nextafter(nearest, np.inf), nearest)
+    depth = len(bounds).bit_length()
+    padded = np.full((1 << depth) - 1, np.nan, bounds.dtype)  # nothing reaches the padding
+    padded[: len(bounds)] = bounds
+    # A binary search. Each level has a table of its own, so the first few fit in registers.
     count = ir.const(0, dtypes.uint32)
-    if len(bounds) <= _MAX_LINEAR_SEARCH:
-        for bound in bounds:
-            count += (value >= bound).astype(count.dtype)
-        return count
-    padded = np.append(bounds, bounds.dtype.type(np.nan))  # nothing reaches the places past the end
-    for step in 2 ** np.arange(len(bounds).bit_length())[::-1]:
-        probe = count + int(step)
-        count = ir.where(value >= ir.lookup(padded, probe - 1), probe, count)
+    for level in range(depth):
+        spacing = 1 << depth - level
+        probes = padded[spacing // 2 - 1 :: spacing]
+        probe = ir.lookup(probes, count) if level else probes[0]
+        count = 2 * count + (value >= probe).astype(count.dtype)
     return count
 
 
