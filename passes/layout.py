@@ -215,8 +215,8 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
             if loop is column and schedule is not Schedule.ALONG:
                 if short_row and packed(column, row, k):
                     return True
-            elif loop is column:
-                return interleaved > 1 and stride in (0, array.itemsize)
+            elif loop is column:  # its lanes run along the row, if it is read there
+                return (interleaved > 1 or not row.strides[k]) and stride in (0, array.itemsize)
             elif loop is not row or not (short_row or schedule is Schedule.ALONG):
                 return stride == 0 and any(loop is each for each in loops.reduced)
             elif interleaved > 1:

@@ -27,7 +27,9 @@ Stages: TypeAlias = dict[str, Any]
 
 def typing_passes(extra: Iterable[Pass] = ()) -> list[Pass]:
     """Down to plain tensor expressions. Users' passes see those, with every type known."""
-    return [*FRONT_PASSES, *extra, verify_program]
+    extra = list(extra)
+    # A user's pass may bring back what the front passes remove.
+    return [*FRONT_PASSES, *extra, *(FRONT_PASSES if extra else ()), verify_program]
 
 
 def tensor_passes(target: ir.Target, *, careful: bool = False) -> list[Pass]:

@@ -89,8 +89,7 @@ class _Widen(ir.ExprMutator):
         self.remember(loop.var, _ramp(0, range(loop.count)))
         self.is_active: ir.Expr | None = None
         if loop.active is not None:
-            lane = ir.Ramp(ir.const(0, dtypes.int32), range(loop.count))
-            self.is_active = ir.LT(lane, self.spread(loop.active.astype(dtypes.int32)))
+            self.is_active = ir.LT(self(loop.var), self.spread(loop.active))
 
     def spread(self, value: ir.Expr) -> ir.Expr:
         return value if value.lanes > 1 else ir.Broadcast(value, self.count)

@@ -1,8 +1,9 @@
 """Writes a verified, vectorised kernel as an LLVM module.
 
-The function is `i32 kernel(ptr buffers, ptr words, i64 first_task, i64 end_task)`. `words` holds
-one word for each integer parameter, and a buffer's number and an offset for each pointer. Then
-comes, for each of the kernel's failures, the status bit that reports it.
+The function is `i32 kernel(ptr buffers, ptr words, i64 first_task, i64 end_task, ptr watch)`.
+`words` holds one word for each integer parameter, and a buffer's number and an offset for each
+pointer. Then comes, for each of the kernel's failures, the status bit that reports it. A kernel
+that `polls` looks at `watch` now and then, to see if it should stop.
 """
 
 from __future__ import annotations
@@ -24,8 +25,8 @@ from anyfold.backend.builder import (
     constant,
     constants,
     llvm_type,
-    power_of_two,
 )
+from anyfold.backend.polling import Poller
 from anyfold.dtypes import DataType, Kind
 
 KERNEL_NAME = "kernel"
@@ -37,26 +38,27 @@ class Module(NamedTuple):
     imports: dict[str, ir.Extern]
 
 
-def generate(procedure: ir.Procedure, target: ir.Target) -> Module:
-    generator = _Generator(target)
+def generate(procedure: ir.Procedure, target: ir.Target, *, polls: bool = False) -> Module:
+    generator = Generator(target, polls=polls)
     generator(procedure)
     imports = {name: extern for extern, name in generator.externs.items()}
     return Module(str(generator.code.module), generator.failures, imports)
 
 
-class _Generator(ir.StmtFunctor):
+class Generator(ir.StmtFunctor):
     """Emits each statement, and gives each expression's LLVM value. Users' names are not used."""
 
-    def __init__(self, target: ir.Target) -> None:
+    def __init__(self, target: ir.Target, *, polls: bool) -> None:
         self.target = target
-        signature = ll.FunctionType(I32, [POINTER, POINTER, I64, I64])
+        signature = ll.FunctionType(I32, [POINTER, POINTER, I64, I64, POINTER])
         function = ll.Function(ll.Module("anyfold"), signature, KERNEL_NAME)
         function.attributes.add("nounwind")
         self.code = Builder(function.append_basic_block("entry"))
+        self.poller = Poller(self.code) if polls else None
         self.failures: list[ir.Failure] = []
         self.externs: dict[ir.Extern, str] = {}
         self.words_used = 0
-        self.stack_counts: dict[ir.Var, int] = {}
+        self.on_stack: set[ir.Var] = set()
 
     def word(self, position: int) -> Value:
         words = self.code.function.args[1]
@@ -68,7 +70,7 @@ class _Generator(ir.StmtFunctor):
 
     def visit_procedure(self, node: ir.Procedure) -> None:
         code = self.code
-        buffers, _, *task_range = code.function.args
+        buffers, _, *task_range, _ = code.function.args
         for param, value in zip(node.params[:2], task_range, strict=True):
             self.remember(param, value)
         for param in node.params[2:]:
@@ -94,9 +96,8 @@ class _Generator(ir.StmtFunctor):
 
     def visit_allocate(self, node: ir.Allocate) -> None:
         element = llvm_type(dtypes.uint8 if node.of.is_bool else node.of)
-        room = self.code.stack(element, power_of_two(node.count), self.target.vector_bytes)
-        self.stack_counts[node.var] = node.count
-        self.remember(node.var, room)
+        self.on_stack.add(node.var)
+        self.remember(node.var, self.code.stack(element, node.count, self.target.vector_bytes))
 
     def visit_for(self, node: ir.For) -> None:
         code, start, stop = self.code, self(node.start), self(node.stop)
@@ -109,6 +110,8 @@ class _Generator(ir.StmtFunctor):
         with self.scope():
             self.remember(node.var, counter)
             self(node.body)
+        if self.poller:
+            self.poller.count_round()
         following = code.add(counter, I64(node.step), flags=["nsw"])
         counter.add_incoming(following, code.block)
         code.cbranch(code.icmp_signed("<", following, stop), body, after)
@@ -128,19 +131,25 @@ class _Generator(ir.StmtFunctor):
         active = None if node.active is None else self(node.active)
         return self.code.at(self(node.pointer), self(node.offset)), active
 
-    def lanes_moved(self, pointer: ir.Var, count: int) -> int:
-        # LLVM carries a vector round a loop lane by lane unless its length is a power of two.
-        return power_of_two(count) if self.stack_counts.get(pointer) == count else count
-
     def visit_load(self, node: ir.Load) -> Value:
-        (address, active), lanes = self.address(node), self.lanes_moved(node.pointer, node.count)
-        value = memory.load(self.code, address, node.of, lanes, active, self.target)
-        return self.code.resize(value, node.count)
+        address, active = self.address(node)
+        if node.pointer in self.on_stack:
+            return memory.load_in_pieces(self.code, address, node.of, node.count, self.target)
+        return memory.load(self.code, address, node.of, node.count, active, self.target)
 
     def visit_store(self, node: ir.Store) -> None:
-        address, active = self.address(node)
-        value = self.code.resize(self(node.value), self.lanes_moved(node.pointer, node.value.lanes))
-        memory.store(self.code, address, node.value.dtype, value, active, self.target)
+        (address, active), dtype, value = self.address(node), node.value.dtype, self(node.value)
+        if node.pointer in self.on_stack:
+            memory.store_in_pieces(self.code, address, dtype, value, self.target)
+        else:
+            memory.store(self.code, address, dtype, value, active, self.target)
+
+    def visit_lt(self, node: ir.LT) -> Value:
+        match node.a, node.b:
+            case ir.Ramp(ir.IntImm(dtypes.int64, 0), offsets), ir.Broadcast(active, count):
+                if offsets == tuple(range(count)):
+                    return memory.first_lanes(self.code, count, self(active), self.target)
+        return self.visit_binary(node)
 
     def visit_int_imm(self, node: ir.IntImm | ir.FloatImm, lanes: int = 1) -> Value:
         with np.errstate(all="ignore"):

@@ -34,7 +34,7 @@ def load(
     elif active is None:
         value = code.load(address, typ=held, align=1)
     elif _can_mask(dtype, target):
-        value = _masked_load(code, address, held, active)
+        value = _masked_load(code, address, held, first_lanes(code, count, active, target))
     else:
         size = code.mul(active, I64(dtype.itemsize))
         raw = _load_bytes(code, address, count * dtype.itemsize, size, dtype.itemsize)
@@ -51,13 +51,35 @@ def store(
     if active is None:
         code.store(value, address, align=1)
     elif _has_byte_masks(target):
-        args = [value, address, I32(1), _first_lanes(code, count, active)]
+        args = [value, address, I32(1), first_lanes(code, count, active, target)]
         code.intrinsic("masked.store", ll.VoidType(), args, [value.type, POINTER])
     else:
         spill = code.stack(element_of(value.type), count, target.vector_bytes)
         code.store(value, spill, align=1)
         args = [address, spill, code.mul(active, I64(dtype.itemsize)), I1(0)]
         code.intrinsic("memcpy", ll.VoidType(), args, [POINTER, POINTER, I64])
+
+
+def _pieces(code: Builder, address: Value, dtype: DataType, count: int) -> tuple[int, list[Value]]:
+    """LLVM carries a vector round a loop lane by lane unless its length is a power of two."""
+    lanes = count & -count if count % 4 == 0 else count
+    return lanes, [code.at(address, I64(k * dtype.itemsize)) for k in range(0, count, lanes)]
+
+
+def load_in_pieces(
+    code: Builder, address: Value, dtype: DataType, count: int, target: ir.Target
+) -> Value:
+    """A load from the stack, such that what it loads can stay in vector registers."""
+    lanes, places = _pieces(code, address, dtype, count)
+    return code.concatenate([load(code, place, dtype, lanes, None, target) for place in places])
+
+
+def store_in_pieces(
+    code: Builder, address: Value, dtype: DataType, value: Value, target: ir.Target
+) -> None:
+    lanes, places = _pieces(code, address, dtype, lanes_of(value))
+    for k, place in enumerate(places):
+        store(code, place, dtype, code.resize(value, lanes, k * lanes), None, target)
 
 
 def _overlapping_loads(code: Builder, address: Value, vector: LLVMType, itemsize: int) -> Value:
@@ -76,13 +98,23 @@ def _can_mask(dtype: DataType, target: ir.Target) -> bool:
     return dtype.itemsize >= 4 or _has_byte_masks(target)
 
 
-def _first_lanes(code: Builder, count: int, active: Value) -> Value:
+def first_lanes(code: Builder, count: int, active: Value, target: ir.Target) -> Value:
+    """A mask that holds in the first `active` lanes."""
+    active = code.elementwise("smax", code.elementwise("smin", active, I64(count)), I64(0))
+    if not _has_byte_masks(target) or count not in (8, 16, 32, 64):
+        return _lanes_below(code, count, active)
+    ones = code.sub(code.shl(I64(1), active), I64(1))
+    ones = code.select(code.icmp_signed("<", active, I64(64)), ones, I64(-1))
+    return code.bitcast(code.trunc(ones, ll.IntType(count)), vector_of(I1, count))
+
+
+def _lanes_below(code: Builder, count: int, active: Value) -> Value:
     limit = code.splat(code.trunc(active, I32), count)
     return code.icmp_signed("<", constants(I32, tuple(range(count))), limit)
 
 
-def _masked_load(code: Builder, address: Value, vector: LLVMType, active: Value) -> Value:
-    args = [address, I32(1), _first_lanes(code, vector.count, active), constant(vector, 0)]
+def _masked_load(code: Builder, address: Value, vector: LLVMType, mask: Value) -> Value:
+    args = [address, I32(1), mask, constant(vector, 0)]
     return code.intrinsic("masked.load", vector, args, [vector, POINTER])
 
 
@@ -90,12 +122,13 @@ def _load_bytes(code: Builder, address: Value, capacity: int, size: Value, items
     """The first `size` bytes: whole words by a masked load, and the last few one by one."""
     words = max(power_of_two(-(-capacity // 4)), 2)
     whole = code.lshr(size, I64(2))
-    loaded = _masked_load(code, address, vector_of(I32, words), whole)
+    mask = _lanes_below(code, words, whole)
+    loaded = _masked_load(code, address, vector_of(I32, words), mask)
     last, unit, rest = code.sub(size, I64(itemsize)), ll.IntType(8 * itemsize), I32(0)
     for place in range(0, 4 - itemsize, itemsize):
         # A place past the end repeats the last element, into a lane that is not active.
         offset = code.elementwise("smin", code.add(code.shl(whole, I64(2)), I64(place)), last)
         element = code.zext(code.load(code.at(address, offset), typ=unit, align=1), I32)
         rest = code.or_(rest, code.shl(element, I32(8 * place)))
-    joined = code.select(_first_lanes(code, words, whole), loaded, code.splat(rest, words))
+    joined = code.select(mask, loaded, code.splat(rest, words))
     return code.resize(code.bitcast(joined, vector_of(I8, 4 * words)), capacity)
