@@ -1,5 +1,8 @@
 """A JIT compiler for tensor reductions in any number format."""
 
+import anyfold.runtime.sources  # noqa: F401 (notes the files' times before any is read)
+
+# isort: split
 from anyfold import datatype, dtypes, formats, ir
 from anyfold.api.bits import bits, from_bits
 from anyfold.api.compiled import Compiled, Kernel, compile, jit

@@ -130,7 +130,7 @@ def test_kernels_run_in_the_standard_float_mode(tiny, four_threads):
 
 def test_the_runtime_compiles_for_arm():
     target = Target("aarch64-unknown-linux-gnu")
-    text = module_text(write_launch(target), *Scheduler(target, 4096).routines())
+    text = module_text(write_launch(target), *Scheduler(target).routines())
     assembly = emit(text, target, assembly=True, optimize=False).lower()
     assert b"fpcr" in assembly
     assert b"yield" in assembly

@@ -23,6 +23,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 # In instructions. Waking a thread and moving its results between caches take a microsecond.
 _WORK_PER_THREAD = 25_000
 _WORK_PER_TASK = 100
+_LONGEST_UNWATCHED_TASK = 1 << 28  # a longer one must look out for Ctrl-C itself
 _MOST_FAILURES = 30  # each has a bit of the status
 
 
@@ -100,10 +101,15 @@ class Plan:
     def _steps(self, launch: Launch, placer: Placer, target: ir.Target) -> list[Step]:
         nest, layout, loops, arrays = launch
         kernel = machine_kernel(nest, layout, target)
-        self._kernels.append(kernel)
-        cut = partition(loops, layout, nest.traits, kernel.widest_panel, pool.get_num_threads())
+        params, failures, _, widest_panel, state_bytes, cost = kernel.interface
+        cut = partition(loops, layout, nest.traits, widest_panel, pool.get_num_threads())
         tasks = cut.panels * cut.chunks
-        partial_bytes = tasks * cut.panel_width * kernel.partial_bytes if cut.chunks > 1 else 0
+        # The cost is that of vector code, but a task may have the use of only one lane.
+        polls = cut.elements * cost * target.vector_bytes / 4 > _LONGEST_UNWATCHED_TASK * tasks
+        if polls:
+            kernel = machine_kernel(nest, layout, target, polls)
+        self._kernels.append(kernel)
+        partial_bytes = tasks * cut.panel_width * state_bytes if cut.chunks > 1 else 0
         pointers = {"partials": [WORKSPACE, placer.reserve(partial_bytes)]}
         for k, array in enumerate(arrays):
             pointers[f"array{k}"] = (
@@ -112,14 +118,12 @@ class Plan:
 
         def step(count: int, work: float, *, merging: bool) -> Step:
             integers = arguments(loops, cut, merging=merging)
-            words: list[int] = [
-                w for name in kernel.params for w in pointers.get(name) or [integers[name]]
-            ]
-            words += map(self._status_bit, kernel.failures)
+            words = [word for name in params for word in pointers.get(name) or [integers[name]]]
+            words += map(self._status_bit, failures)
             self._work += work
-            return Step(kernel.address, words, count, max(int(work // _WORK_PER_THREAD), 1))
+            return Step(kernel.address, words, count, max(int(work // _WORK_PER_THREAD), 1), polls)
 
-        steps = [step(tasks, cut.elements * kernel.work + _WORK_PER_TASK * tasks, merging=False)]
+        steps = [step(tasks, cut.elements * cost + _WORK_PER_TASK * tasks, merging=False)]
         if cut.chunks > 1:
             steps.append(step(cut.panels, partial_bytes / 4, merging=True))
         return steps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -12,11 +12,15 @@ from anyfold import ir
 from anyfold.api.kernels import Nest
 from anyfold.api.placement import WORKSPACE, Placer
 from anyfold.api.plan import Plan
+from anyfold.backend.float_mode import standard_float_mode
+from anyfold.backend.machine import compile_lock
 from anyfold.interpreter import Interpreter
 from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.layout import Strided
 from anyfold.passes.pipeline import Pass, Stages, run_passes, tensor_passes, typing_passes
 from anyfold.passes.specialise import bind_dimensions
+from anyfold.runtime import cache
+from anyfold.runtime.fingerprint import fingerprint
 
 
 class Geometry(NamedTuple):
@@ -34,14 +38,35 @@ class Geometry(NamedTuple):
         )
 
 
-class _Variant:
-    """The hopeful or the careful form of a program, fused into nests."""
+class _Outline(ir.ExprMutator):
+    """Moves the scalar code of each Map into a Nest, and leaves only its types behind."""
 
-    def __init__(self, function: ir.Function) -> None:
-        self.params = function.params
-        nodes = ir.walk(function.body, lambda node: not isinstance(node, ir.Function))
-        self.nests = {node: Nest(node) for node in nodes if isinstance(node, ir.Map)}
-        self.results = flatten(function.body)
+    def __init__(self) -> None:
+        self.nests: dict[ir.Map, Nest] = {}
+
+    def visit_map(self, node: ir.Map) -> ir.Map:
+        params = [ir.Var(param.name, param.type) for param in node.function.params]
+        signature = ir.Function(params, _placeholder(node.function.body))
+        outline = node.replace(function=signature, operands=list(map(self, node.operands)))
+        self.nests[outline] = Nest(node)
+        return outline
+
+
+def _placeholder(value: ir.Expr) -> ir.Expr:
+    """Variables with the types of `value`, in the same nest of Tuples."""
+    return nest_like(value, (ir.Var("result", leaf.type) for leaf in flatten(value)))
+
+
+class _Variant:
+    """The hopeful or the careful form of a program: all that planning needs, and little more."""
+
+    def __init__(self, typed: ir.Function, fused: ir.Function) -> None:
+        nodes = ir.walk(typed.body, lambda node: not isinstance(node, ir.Fold))
+        self.shape_checks = [(n.condition, n.error) for n in nodes if _checks_only_shapes(n)]
+        self.declared, self.returned = typed.params, _placeholder(typed.body)
+        outline = _Outline()
+        self.params, self.results = fused.params, flatten(outline(fused.body))
+        self.nests = outline.nests
         self.sources = []  # the Map that fills each result, and the field
         for result in self.results:
             source = result.value if isinstance(result, ir.View) else result
@@ -50,14 +75,33 @@ class _Variant:
 
 
 class Program:
+    """The function that `write` gives, which is not even called if the disk cache knows it."""
+
     def __init__(
-        self, function: ir.Function, target: ir.Target, extra_passes: Sequence[Pass] = ()
+        self,
+        write: Callable[[], ir.Function] | ir.Function,
+        target: ir.Target,
+        extra_passes: Sequence[Pass] = (),
     ) -> None:
-        self.function, self.target, self.extra_passes = function, target, extra_passes
-        self.typed: ir.Function = run_passes(function, typing_passes(extra_passes))
+        self._write = (lambda: write) if isinstance(write, ir.Function) else write
+        self.target, self.extra_passes = target, extra_passes
+        self._function: ir.Function | None = None
+        self._typed: ir.Function | None = None
         self._variants: dict[bool, _Variant] = {}
-        nodes = ir.walk(self.typed.body, lambda node: not isinstance(node, ir.Fold))
-        self._shape_checks = [node for node in nodes if _checks_only_shapes(node)]
+
+    @property
+    def function(self) -> ir.Function:
+        with compile_lock, standard_float_mode():
+            if self._function is None:
+                self._function = self._write()
+            return self._function
+
+    @property
+    def typed(self) -> ir.Function:
+        with compile_lock, standard_float_mode():
+            if self._typed is None:
+                self._typed = run_passes(self.function, typing_passes(self.extra_passes))
+            return self._typed
 
     def stages(self) -> Stages:
         stages: Stages = {"input": self.function}
@@ -70,16 +114,13 @@ class Program:
         self, arrays: Sequence[Geometry], *, careful: bool = False
     ) -> tuple[Placer, list[Strided]]:
         """Where everything goes for these arguments, and where the results are."""
-        params = self.typed.params
+        variant = self._variant(careful)
+        params = variant.declared
         shapes, names = [array.shape for array in arrays], [param.name for param in params]
         lengths = bind_dimensions([param.type for param in params], shapes, names)
-        for check in self._shape_checks:  # which fail even if there is no element to compute
-            if not Interpreter({}, lengths).run(check.condition):
-                raise check.error.exception(check.error.message)
-        if careful not in self._variants:
-            passes = tensor_passes(self.target, careful=careful)
-            self._variants[careful] = _Variant(run_passes(self.typed, passes))
-        variant = self._variants[careful]
+        for condition, failure in variant.shape_checks:  # even if there is nothing to compute
+            if not Interpreter({}, lengths).run(condition):
+                raise failure.exception(failure.message)
         strided = [array.strided(buffer) for buffer, array in enumerate(arrays, WORKSPACE + 1)]
         arguments = dict(zip(variant.params, strided, strict=True))
         placer = Placer(variant.nests, arguments, lengths, variant.sources)
@@ -87,13 +128,29 @@ class Program:
 
     def plan(self, arrays: Sequence[Geometry], *, careful: bool = False) -> Plan:
         placer, places = self.place(arrays, careful=careful)
-        body = self.typed.body
+        body = self._variant(careful).returned
         results = list(zip(places, [leaf.dtype for leaf in flatten(body)], strict=True))
         assemble = (
             functools.partial(nest_like, body, make=tuple) if isinstance(body, ir.Tuple) else None
         )
         retry = functools.partial(self.plan, arrays, careful=True)
         return Plan(placer, results, assemble, retry, self.target)
+
+    def _variant(self, careful: bool) -> _Variant:
+        def find_key() -> bytes | None:
+            """From the recipe; or, if that has a user's code in it, from the IR that it writes."""
+            rest = self.target, self.extra_passes, careful
+            return fingerprint((self._write, rest)) or fingerprint((self.function, rest))
+
+        def fuse() -> _Variant:
+            passes = tensor_passes(self.target, careful=careful)
+            return _Variant(self.typed, run_passes(self.typed, passes))
+
+        if careful not in self._variants:
+            with compile_lock, standard_float_mode():
+                if careful not in self._variants:
+                    self._variants[careful] = cache.remembered(find_key, fuse)
+        return self._variants[careful]
 
 
 def _checks_only_shapes(node: ir.Node) -> TypeGuard[ir.Check]:

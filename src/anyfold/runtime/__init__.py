@@ -1,1 +1,1 @@
-"""."""
+"""Loads, keeps and runs machine code. It sees only buffers."""

@@ -1,7 +1,7 @@
 """How kernels are called, and the records that the launcher and the thread pool share.
 
-A kernel is `i32 kernel(ptr buffers, ptr params, i64 first_task, i64 end_task)`. It runs the tasks
-in [first_task, end_task), which are independent, and returns a mask of status bits.
+A kernel is `i32 kernel(ptr buffers, ptr params, i64 first_task, i64 end_task, ptr watch)`. It runs
+the tasks in [first_task, end_task), which are independent, and returns a mask of status bits.
 """
 
 from __future__ import annotations
@@ -40,10 +40,18 @@ class PackedStep(Record):
     def end(self) -> Word:
         return self.params[self.param_count.get()].address
 
-    def run(self, buffers: Word, first_task: Operand, end_task: Word) -> Word:
+    def run(self, buffers: Word, first_task: Operand, end_task: Word, watch: Operand) -> Word:
         """Call the kernel and give its status."""
-        arguments = (buffers, self.params, first_task, end_task)
+        arguments = (buffers, self.params, first_task, end_task, watch)
         return self.address.routine.call(self.kernel.get(), *arguments, returns="i32")
+
+
+class Watch(Record):
+    """What one thread needs in order to ask whether its step has been interrupted."""
+
+    should_stop = Field()  # a function of this record
+    job = Field()
+    caller = Field()  # 0 in a worker
 
 
 class Caller(Record):

@@ -65,16 +65,16 @@ class Dispatcher(Generic[Result]):
             return found
         # Builds compile, and use other dispatchers. One lock for all leaves no order to get wrong.
         with compile_lock:
-            if (found := self._built.get(entry)) is None:
-                found = self._built[entry] = self._build(*keys)
-                if len(self._built) > self._capacity:
-                    del self._built[next(iter(self._built))]
+            built = self._built  # if it is cleared meanwhile, this build is forgotten too
+            if (found := built.get(entry)) is None:
+                found = built[entry] = self._build(*keys)
+                if len(built) > self._capacity:
+                    del built[next(iter(built))]
             return found
 
     def clear(self) -> None:
         """Forget every specialisation."""
-        with compile_lock:
-            self._built.clear()
+        self._built = {}  # with no lock: a registration holds one that builds may be waiting for
 
     def __repr__(self) -> str:
         allowed = "; ".join(domain.description for domain in self._domains)

@@ -13,6 +13,9 @@ import llvmlite.binding as llvm
 from anyfold.backend.machine import compile_lock, host_target, initialize_llvm
 from anyfold.ir.target import Target
 
+# A linker keeps some kilobytes for each library that it has ever had, until it is itself freed.
+_LIBRARIES_PER_LINKER = 64
+
 _library_numbers = itertools.count()  # LLVM never lets a library's name be used again
 _unused: list[llvm.ResourceTracker] = []
 
@@ -24,8 +27,8 @@ class LinkError(RuntimeError):
 class Library:
     """Loaded code. `library[name]` is an address, valid until the library is collected."""
 
-    def __init__(self, tracker: llvm.ResourceTracker) -> None:
-        self._tracker = tracker
+    def __init__(self, tracker: llvm.ResourceTracker, linker: llvm.LLJIT) -> None:
+        self._tracker, tracker.linker = tracker, linker  # which must outlive it
         # Other threads may still be running the code while the interpreter exits.
         weakref.finalize(self, _unload, tracker).atexit = False
 
@@ -47,12 +50,15 @@ def load(
         builder.import_symbol(name, address)
     with compile_lock:
         _free_unused()
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
         try:
-            return Library(builder.link(_linker(), f"anyfold{next(_library_numbers)}"))
+            return Library(builder.link(linker, f"anyfold{number}"), linker)
         except RuntimeError as error:
             raise LinkError(f"cannot load {', '.join(names)}: {error}") from None
 
 
+@functools.lru_cache(maxsize=32)
 def can_run(target: Target) -> bool:
     """Whether this machine runs code that was compiled for `target`."""
     host = host_target()
@@ -70,8 +76,8 @@ def _platform(target: Target) -> tuple[str, str, str]:
     return parts.Arch, "darwin" if parts.OS == "macosx" else parts.OS, parts.ObjectFormat
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> llvm.LLJIT:
     initialize_llvm()
     # JITLink keeps a library's sections together, as the small code model needs. llvmlite does
     # not support it on Windows.
@@ -91,4 +97,6 @@ def _unload(tracker: llvm.ResourceTracker) -> None:
 
 def _free_unused() -> None:
     while _unused:
-        _unused.pop().close()
+        tracker = _unused.pop()
+        tracker.close()
+        del tracker.linker

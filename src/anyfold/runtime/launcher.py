@@ -11,10 +11,8 @@ import functools
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from attrs import field, frozen
-
-from anyfold.backend.machine import compile_lock, host_target
 from anyfold.ir.target import Target
 from anyfold.runtime import pool, system
 from anyfold.runtime.abi import RAISED, Caller, PackedPlan, PackedStep
@@ -28,14 +26,14 @@ _PY_BUFFER_BYTES = 80  # the data pointer comes first
 _MAX_WORKSPACE_BYTES = sys.maxsize // 2  # never granted, and far enough from overflow
 
 
-@frozen
-class Step:
+class Step(NamedTuple):
     """A kernel to run over `tasks` independent tasks, on at most `threads` threads."""
 
     address: int
-    params: Sequence[int] = field(converter=tuple)
+    params: Sequence[int]
     tasks: int
     threads: int
+    polls: bool = False  # whether the kernel asks, within a task, if it should stop
 
 
 def pack(steps: Iterable[Step], workspace_bytes: int = 0, *, tiny: bool = False) -> bytes:
@@ -49,7 +47,7 @@ def pack(steps: Iterable[Step], workspace_bytes: int = 0, *, tiny: bool = False)
     busy_steps = [step for step in steps if step.tasks > 0]
     words = [min(workspace_bytes, _MAX_WORKSPACE_BYTES), not tiny, len(busy_steps)]
     for step in busy_steps:
-        runner = 0 if tiny or step.tasks == 1 else pool.step_runner()
+        runner = pool.step_runner() if step.polls or (step.tasks > 1 and not tiny) else 0
         threads = max(1, min(step.threads, step.tasks))
         words += [step.address, step.tasks, threads, runner, len(step.params), *step.params]
     return struct.pack(f"{len(words)}q", *words)
@@ -71,10 +69,9 @@ def get_launch() -> Callable[..., int]:
     Kernels get the buffers `[workspace, *arrays]`: scratch memory that is private to the call and
     aligned to 64 bytes, then the address of each array's first element. They run with rounding to
     nearest and with subnormals, whatever the caller's mode. A signal handler that raises, as
-    Ctrl-C's does, stops the plan between two tasks.
+    Ctrl-C's does, stops the plan between two tasks, or when a kernel polls.
     """
-    with compile_lock:
-        address = system.install(write_launch(host_target()))
+    address = system.install("launch", lambda target: [write_launch(target)])
     definition = _PyMethodDef(b"launch", address, _METH_FASTCALL, b"Run a plan on some arrays.")
     system.keep_forever(definition)
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
@@ -139,7 +136,7 @@ def _run_plan(code: Routine, target: Target, plan: PackedPlan, buffers: Word) ->
         with code.when(runner):
             status.set(status.get() | code.call(runner, step.address, buffers, caller.address))
         with code.when(runner.equals(0)):
-            status.set(status.get() | step.run(buffers, 0, step.tasks.get()))
+            status.set(status.get() | step.run(buffers, 0, step.tasks.get(), 0))
         code.leave_if(status.get().equals(RAISED))
         next_step.set(step.end)
 

@@ -8,10 +8,9 @@ import operator
 import os
 import threading
 
-from anyfold.backend.machine import compile_lock, host_target
 from anyfold.runtime import system
 from anyfold.runtime.routine import WORD_BYTES
-from anyfold.runtime.scheduler import MAX_THREADS, SLOT_BYTES, Pool, Scheduler
+from anyfold.runtime.scheduler import MAX_THREADS, POOL_SYMBOL, SLOT_BYTES, Pool, Scheduler
 
 # The Pool record, then a slot for each thread, each on cache lines of its own.
 _POOL_BYTES = SLOT_BYTES * (1 + MAX_THREADS)
@@ -41,8 +40,9 @@ def get_num_threads() -> int:
 @functools.cache
 def step_runner() -> int:
     """The address of `run_step(step, buffers, caller)`, compiled when a plan first needs it."""
-    with compile_lock:
-        return system.install(*Scheduler(host_target(), _address).routines())
+    return system.install(
+        "run_step", lambda target: Scheduler(target).routines(), {POOL_SYMBOL: _address}
+    )
 
 
 def _default_num_threads() -> int:

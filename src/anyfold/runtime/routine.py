@@ -201,6 +201,13 @@ class Routine:
         self.declarations[name] = f"@{name} = external global i64"
         return self.value(f"ptrtoint ptr @{name} to i64")
 
+    def text(self, text: str) -> Word:
+        """The address of a C string."""
+        name, data = f"{self.name}.{self._fresh_name()}", text.encode() + b"\0"
+        escaped = "".join(f"\\{byte:02x}" for byte in data)
+        self.declarations[name] = f'@{name} = private constant [{len(data)} x i8] c"{escaped}"'
+        return self.value(f"ptrtoint ptr @{name} to i64")
+
     def call(self, callee: str | Word, *arguments: Operand, returns: str = "i64") -> Word:
         """Call a function by name or address. `returns` is "i64", "i32" (a C int) or "void"."""
         if isinstance(callee, str):

@@ -23,7 +23,7 @@ from attrs import frozen
 
 from anyfold.ir.target import Target
 from anyfold.runtime import system
-from anyfold.runtime.abi import RAISED, Caller, PackedStep
+from anyfold.runtime.abi import RAISED, Caller, PackedStep, Watch
 from anyfold.runtime.routine import (
     CACHE_LINE_BYTES,
     WORD_BYTES,
@@ -36,6 +36,7 @@ from anyfold.runtime.routine import (
 )
 
 MAX_THREADS = 1024
+POOL_SYMBOL = "anyfold_pool"
 SLOT_BYTES = 2 * CACHE_LINE_BYTES  # processors fetch lines in pairs
 
 IDLE, SLEEPING, OFFERED, RUNNING, AWAITED = range(5)
@@ -79,20 +80,18 @@ class Job(Record):
 
 @frozen
 class Scheduler:
-    """Writes the routines of the pool at `pool_address`."""
+    """Writes the routines of the pool, which is at `POOL_SYMBOL`."""
 
     target: Target
-    pool_address: int
 
     def routines(self) -> tuple[Routine, ...]:
-        """All of them, the entry point first."""
-        return self._run_step(), self._run_tasks(), self._serve()
+        return self._run_step(), self._run_tasks(), self._should_stop(), self._serve()
 
     def _run_step(self) -> Routine:
         """`run_step(step, buffers, caller)` runs every task, and gives the status or RAISED."""
         code = Routine("run_step", 3)
         step_address, buffers, caller = code.arguments
-        pool, step = self._pool(code), PackedStep(step_address)
+        pool, step = _pool(code), PackedStep(step_address)
         job = Job(code.allocate(SLOT_BYTES // WORD_BYTES, CACHE_LINE_BYTES).address)
         job.step.set(step.address)
         job.buffers.set(buffers)
@@ -108,7 +107,7 @@ class Scheduler:
             has_pool.set(1)
             self._start_workers(code, pool, wanted - 1)
             job.threads.set(wanted.at_most(pool.workers.get() + 1))
-            job.slots.set(self._first_slot)
+            job.slots.set(_first_slot(code))
 
         threads, tasks, forks = job.threads.get(), step.tasks.get(), pool.forks.get()
         with code.count(0, threads) as index:
@@ -116,10 +115,11 @@ class Scheduler:
             slot.next_task.set(index * tasks // threads)
             slot.end_task.set((index + 1) * tasks // threads)
         with code.count(1, threads) as index:
-            _offer(code, _slot(self._first_slot, index), job)
-        code.call("run_tasks", job.address, 0, caller)
+            _offer(code, _slot(_first_slot(code), index), job)
+        watch = _watch(code, job.address, caller)
+        code.call("run_tasks", watch, 0)
         with code.count(1, threads) as index:
-            self._collect(code, _slot(self._first_slot, index))
+            self._collect(code, _slot(_first_slot(code), index), watch, forks)
 
         with code.when(has_pool.get()):
             pool.busy.publish(0)
@@ -132,7 +132,7 @@ class Scheduler:
     def _start_workers(self, code: Routine, pool: Pool, wanted: Word) -> None:
         """Have `wanted` workers, or as many as the system allows."""
         with code.count(pool.workers.get(), wanted) as started:
-            slot = _slot(self._first_slot, started + 1)
+            slot = _slot(_first_slot(code), started + 1)
             for semaphore in (slot.wake_worker, slot.wake_caller):
                 with code.when(semaphore.get().equals(0)):  # else left from a failed attempt
                     semaphore.set(code.call("PyThread_allocate_lock"))
@@ -143,25 +143,27 @@ class Scheduler:
             code.leave_if(thread.equals(system.NO_THREAD))
             pool.workers.set(started + 1)
 
-    def _collect(self, code: Routine, slot: Slot) -> None:
+    def _collect(self, code: Routine, slot: Slot, watch: Word, forks: Word) -> None:
         """Take back an offer, or wait for the worker that took it."""
         with code.when(slot.state.change(OFFERED, IDLE).equals(0)):
             self._spin(code, slot, until_not=RUNNING)
-            with code.when(slot.state.change(RUNNING, AWAITED)):
-                _sleep(code, slot.wake_caller)
+            with code.when(slot.state.change(RUNNING, AWAITED)), code.loop():
+                code.leave_if(_nap(code, slot.wake_caller))
+                code.call("should_stop", watch)  # only this thread can tell the worker
+                code.leave_if(_pool(code).forks.get().differs(forks))
 
     def _serve(self) -> Routine:
         """`serve(slot)` is a worker's whole life."""
         code = Routine("serve", 1)
         slot = Slot(code.arguments[0])
-        index = (slot.address - self._first_slot) // SLOT_BYTES
+        index = (slot.address - _first_slot(code)) // SLOT_BYTES
         with code.loop():
             timed_out = self._spin(code, slot, until_not=IDLE)
             with code.when(timed_out), code.when(slot.state.change(IDLE, SLEEPING)):
                 _sleep(code, slot.wake_worker)
             with code.when(slot.state.change(OFFERED, RUNNING)):
                 system.set_float_mode(code, self.target)
-                code.call("run_tasks", slot.job.get(), index, 0)
+                code.call("run_tasks", _watch(code, slot.job.get(), 0), index)
                 with code.when(slot.state.update("xchg", IDLE).equals(AWAITED)):
                     _wake(code, slot.wake_caller)
         return code
@@ -179,10 +181,10 @@ class Scheduler:
         return timed_out.get()
 
     def _run_tasks(self) -> Routine:
-        """`run_tasks(job, slot_index, caller)` works until no task is left. Workers pass 0 last."""
-        code = Routine("run_tasks", 3)
-        job_address, own_index, caller = code.arguments
-        job = Job(job_address)
+        """`run_tasks(watch, slot_index)` works until no task is left."""
+        code = Routine("run_tasks", 2)
+        watch, own_index = code.arguments
+        job = Job(Watch(watch).job.get())
         step, threads = PackedStep(job.step.get()), job.threads.get()
         chunk_limit = code.variable(1)
         chunk_start = code.variable(system.nanoseconds(code))
@@ -190,48 +192,67 @@ class Scheduler:
         with code.count(own_index, own_index + threads) as index:
             slot = _slot(job.slots.get(), (index < threads).choose(index, index - threads))
             with code.loop():
-                with code.when(job.status.observe().equals(RAISED)):
-                    code.give(0)
                 first, end = _claim_chunk(code, slot, chunk_limit.get(), shared=threads > 1)
-                status = step.run(job.buffers.get(), first, end)
+                with code.when(code.call("should_stop", watch)):
+                    code.give(0)
+                status = step.run(job.buffers.get(), first, end, watch)
                 with code.when(status):
                     job.status.update("or", status)
 
                 now, size = system.nanoseconds(code), end - first
                 affordable = size * CHUNK_NANOSECONDS // (now - chunk_start.get() + 1)
                 chunk_limit.set(affordable.at_most(size * CHUNK_GROWTH).at_least(1))
-                with code.when(caller):
-                    self._check_signals(code, job, Caller(caller), now)
                 chunk_start.set(now)
         return code
 
-    def _check_signals(self, code: Routine, job: Job, caller: Caller, now: Word) -> None:
-        """Now and then, let Python run its signal handlers, and stop the job if one raises."""
-        last_check = caller.last_signal_check
+    def _should_stop(self) -> Routine:
+        """`should_stop(watch)` tells whether a signal handler has raised during the job."""
+        code = Routine("should_stop", 1)
+        watch = Watch(code.arguments[0])
+        job, caller = Job(watch.job.get()), watch.caller.get()
+        with code.when(job.status.observe().equals(RAISED)):
+            code.give(1)
+        with code.when(caller):
+            self._check_signals(code, job, Caller(caller))
+        return code
+
+    def _check_signals(self, code: Routine, job: Job, caller: Caller) -> None:
+        """Now and then, let Python run its signal handlers. If one raises, stop the job."""
+        last_check, now = caller.last_signal_check, system.nanoseconds(code)
         with code.when(last_check.get().equals(0)):
             last_check.set(now)
         with code.when(now - last_check.get() > SIGNAL_CHECK_NANOSECONDS):
             # Another thread has no handlers to run. Worse, taking the GIL as the interpreter exits
             # would end it, and free the stack that holds the job.
             thread = code.call("PyThread_get_thread_ident", returns=system.C_LONG)
-            with code.when(thread.equals(self._pool(code).main_thread.get())):
+            with code.when(thread.equals(_pool(code).main_thread.get())):
                 with caller.holding_gil():
                     raised = code.call("PyErr_CheckSignals", returns=system.C_INT)
                 with code.when(raised):
                     job.status.update("or", RAISED)
+                    code.give(1)
                 system.set_float_mode(code, self.target)  # a handler may have changed it
             last_check.set(system.nanoseconds(code))
 
-    def _pool(self, code: Routine) -> Pool:
-        return Pool(Word(code, str(self.pool_address)))
 
-    @property
-    def _first_slot(self) -> int:
-        return self.pool_address + SLOT_BYTES
+def _pool(code: Routine) -> Pool:
+    return Pool(code.symbol(POOL_SYMBOL))
 
 
-def _slot(slots: Operand, index: Word) -> Slot:
-    return Slot(index * SLOT_BYTES + slots)
+def _first_slot(code: Routine) -> Word:
+    return code.symbol(POOL_SYMBOL) + SLOT_BYTES
+
+
+def _slot(slots: Word, index: Word) -> Slot:
+    return Slot(slots + index * SLOT_BYTES)
+
+
+def _watch(code: Routine, job: Word, caller: Operand) -> Word:
+    watch = Watch(code.allocate(Watch.words).address)
+    watch.should_stop.set(code.symbol("should_stop"))
+    watch.job.set(job)
+    watch.caller.set(caller)
+    return watch.address
 
 
 def _offer(code: Routine, slot: Slot, job: Job) -> None:
@@ -261,6 +282,13 @@ def _raise_forked(code: Routine, caller: Caller) -> None:
 def _sleep(code: Routine, semaphore: Cell) -> None:
     wait = 1
     code.call("PyThread_acquire_lock", semaphore.get(), wait, returns=system.C_INT)
+
+
+def _nap(code: Routine, semaphore: Cell) -> Word:
+    """Sleep until it is time to look for signals, and tell whether a wake-up came first."""
+    microseconds, wakes_on_signals = SIGNAL_CHECK_NANOSECONDS // 1000, 0
+    arguments = semaphore.get(), microseconds, wakes_on_signals
+    return code.call("PyThread_acquire_lock_timed", *arguments, returns=system.C_INT)
 
 
 def _wake(code: Routine, semaphore: Cell) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from collections.abc import Callable, Mapping, Sequence
 
 from anyfold.backend.machine import emit, host_target
 from anyfold.ir.target import Target
-from anyfold.runtime import jit
+from anyfold.runtime import cache, jit
+from anyfold.runtime.fingerprint import fingerprint
 from anyfold.runtime.routine import Operand, Routine, Word, module_text
 
 C_INT = "i32"
@@ -19,22 +21,33 @@ _STANDARD_MXCSR = 0x1F80
 _STANDARD_FPCR = 0
 
 
-def install(entry: Routine, *others: Routine) -> int:
-    """Compile routines for this machine and give the first one's address.
+def install(
+    entry: str,
+    write: Callable[[Target], Sequence[Routine]],
+    imports: Mapping[str, int] | None = None,
+) -> int:
+    """Load the routines that `write` gives for this machine, and give the address of `entry`.
 
-    The code is never freed: threads run it until the process ends.
+    Their code is cached under that name, so addresses must reach it through `imports`. It is never
+    freed: threads run it until the process ends.
     """
-    python_api = {
-        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        for routine in (entry, *others)
-        for name in routine.declarations
-        if name.startswith(("Py", "_Py"))
+    target = host_target()
+
+    def build() -> tuple[bytes, set[str]]:
+        routines = write(target)
+        names = {name for routine in routines for name in routine.declarations}
+        # This is part of every program's first call, and its own time goes into calls and atomics.
+        object_code = emit(module_text(*routines), target, optimize=False)
+        return object_code, {name for name in names if name.startswith(("Py", "_Py"))}
+
+    key = fingerprint((entry, target), lowered=True)
+    object_code, python_api = cache.remembered(lambda: key, build)
+    addresses = {
+        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in python_api
     }
-    # This is part of every program's first call, and its own time goes into calls and atomics.
-    object_code = emit(module_text(entry, *others), host_target(), optimize=False)
-    library = jit.load(object_code, [entry.name], python_api)
+    library = jit.load(object_code, [entry], {**addresses, **(imports or {})})
     keep_forever(library)
-    return library[entry.name]
+    return library[entry]
 
 
 def keep_forever(value: object) -> None:
@@ -44,10 +57,8 @@ def keep_forever(value: object) -> None:
 
 def set_error(routine: Routine, error: type[Exception], message: str) -> None:
     """Set a built-in Python exception. The thread must hold the GIL."""
-    text = ctypes.create_string_buffer(message.encode())
-    keep_forever(text)
     error_class = routine.symbol(f"PyExc_{error.__name__}")[0].get()
-    routine.call("PyErr_SetString", error_class, ctypes.addressof(text), returns="void")
+    routine.call("PyErr_SetString", error_class, routine.text(message), returns="void")
 
 
 def nanoseconds(routine: Routine) -> Word:
