@@ -21,6 +21,5 @@ FRONT_PASSES: tuple[Callable[[ir.Function], ir.Function], ...] = (
     lower_references,  # needs the Lets, which put effects in order
     inline,
     lower_branches,  # must see all the users of a Check, across calls and Lets
-    refusals.require_closed,
     refusals.require_limits,  # again, now that calls are inlined
 )

@@ -32,7 +32,7 @@ def inline(function: ir.Function) -> ir.Function:
     has_work = any(isinstance(field.tuple_value, ir.Tuple) for field in fields)
     return (
         Inliner.run(function)
-        if has_work or contains(function, ir.Let, ir.Call, ir.If)
+        if has_work or contains(function, ir.Let, ir.Call, ir.If, ir.Number)
         else function
     )
 
@@ -78,6 +78,8 @@ class Inliner(ScopedFunctor, ir.ExprMutator):
         """`If(condition, a, b)`, taken down to the tensors in them."""
         if a is b:
             return a
+        if isinstance(condition, ir.IntImm):
+            return a if condition.value else b
         if isinstance(a.type, ir.TupleType):
             return ir.Tuple([self.choose(condition, x, y) for x, y in zip(a, b, strict=True)])
         if a not in self.targets:
@@ -124,6 +126,9 @@ class Inliner(ScopedFunctor, ir.ExprMutator):
 
     def visit_var(self, node: ir.Var) -> Any:
         return self.lookup(node, node)
+
+    def visit_number(self, node: ir.Number) -> Any:
+        return self(node.value)
 
     def visit_let(self, node: ir.Let) -> Any:
         return self.within(self.frame, {node.var: self(node.value)}, lambda: self(node.body))

@@ -28,15 +28,6 @@ def require_types(function: ir.Function) -> ir.Function:
     return function
 
 
-def require_closed(function: ir.Function) -> ir.Function:
-    """Every variable must be a parameter. This expects a program with no Let or Match."""
-    parameters = {param for each in instances(function, ir.Function) for param in each.params}
-    for variable in instances(function, ir.Var):
-        if variable not in parameters:
-            raise ir.IRTypeError(f"the variable {variable.name} is used outside its scope")
-    return function
-
-
 def require_tensor_results(function: ir.Function) -> ir.Function:
     """Only tensors, and tuples of them, can be handed back to Python."""
     pending = [function.body.type]

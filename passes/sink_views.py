@@ -1,12 +1,24 @@
 """Moves views below elementwise operations, so that they never stand in the way of fusion.
 
-rearrange((a + b), (1, 0))        (rearrange(a, (1, 0)) + rearrange(b, (1, 0)))
+    rearrange((a + b), (1, 0))        (rearrange(a, (1, 0)) + rearrange(b, (1, 0)))
+
+A value is computed once for each way in which it is viewed. Where those would multiply, as in a
+stencil of a stencil of a stencil, the views stop at the value, and it goes through memory.
 """
 
 from __future__ import annotations
 
+import collections
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeGuard
+
 from anyfold import ir
 from anyfold.ir.views import rearrange
+from anyfold.passes.contents import contains
+
+_MOST_CHAINS = 16
+_LONGEST_CHAIN = 8
 
 _ELEMENTWISE = (
     ir.Binary,
@@ -27,9 +39,36 @@ def is_elementwise(node: ir.Node) -> bool:
     return isinstance(node, _ELEMENTWISE)
 
 
+_Chain: TypeAlias = tuple[ir.View, ...]
+"""Views that are to be applied to a value in turn. What they now look at does not matter."""
+
+
 def sink_views(function: ir.Function) -> ir.Function:
-    result: ir.Function = _Sink()(function)
-    return result
+    if not contains(function, ir.View):
+        return function
+    nodes = list(ir.walk(function.body, lambda node: not isinstance(node, ir.Fold | ir.Function)))
+
+    # From the results down, find the chains that reach each node, and whether they go on.
+    wanted: dict[int, dict[Hashable, _Chain]] = collections.defaultdict(dict)
+    wanted[id(function.body)][()] = ()
+    passed: dict[int, dict[Hashable, _Chain]] = {}
+    for node in reversed(nodes):
+        chains = wanted[id(node)]
+        passed[id(node)] = chains if _lets_through(node, list(chains.values())) else {(): ()}
+        for chain in passed[id(node)].values():
+            for child in node.children():
+                below = _below(node, chain, child)
+                wanted[id(child)][_key(below)] = below
+
+    # From the arguments up, build each node as it is seen through each chain.
+    built: dict[tuple[int, Hashable], Any] = {}
+    for node in nodes:
+        for key, chain in passed[id(node)].items():
+            built[id(node), key] = _rebuild(node, chain, built)
+        for key, chain in wanted[id(node)].items():
+            if key not in passed[id(node)]:
+                built[id(node), key] = functools.reduce(_view_operand, chain, built[id(node), ()])
+    return function.replace(body=built[id(function.body), ()])
 
 
 def apply_view(view: ir.View, value: ir.Expr) -> ir.Expr:
@@ -42,29 +81,64 @@ def apply_view(view: ir.View, value: ir.Expr) -> ir.Expr:
     return view.map_children(lambda child: value if child is view.value else child)
 
 
-class _Sink(ir.ExprMutator):
-    def visit_fold(self, node: ir.Fold) -> ir.Fold:
+def _key(chain: _Chain) -> Hashable:
+    return tuple([(type(view), view.value.ndim, *view.field_values()[1:]) for view in chain])
+
+
+def _is_tensor(node: ir.Node) -> TypeGuard[ir.Expr]:
+    return isinstance(node, ir.Expr) and bool(getattr(node.type, "shape", ()))
+
+
+def _can_sink(node: ir.Node) -> TypeGuard[ir.View]:
+    """A view that stretches a scalar or an axis of length 1 has nothing to pass down to."""
+    if isinstance(node, ir.AxisView):
+        return node.value.shape[node.axis] != 1
+    return isinstance(node, ir.View) and node.value.ndim > 0
+
+
+def _lets_through(node: ir.Node, chains: Sequence[_Chain]) -> bool:
+    if len(chains) > _MOST_CHAINS or any(len(chain) >= _LONGEST_CHAIN for chain in chains):
+        return False
+    if not is_elementwise(node):
+        return _can_sink(node)
+    views = {type(view) for chain in chains for view in chain}
+    shapes = [child.shape for child in node.children() if _is_tensor(child)]
+    if ir.Reshape in views:  # no strides reshape what is broadcast
+        return all(shape == node.shape for shape in shapes)
+    # A slice would hide a mismatch of lengths, which only the call can find.
+    pairs = (pair for shape in shapes for pair in zip(shape[::-1], node.shape[::-1], strict=False))
+    return ir.Slice not in views or all(own in (1, common) for own, common in pairs)
+
+
+def _below(node: ir.Node, chain: _Chain, child: ir.Node) -> _Chain:
+    """What a child of `node` is seen through."""
+    if not _is_tensor(child):
+        return ()
+    if not _can_sink(node):
+        return chain
+    match node, chain:
+        case ir.Rearrange(value, inner), (ir.Rearrange(seen, outer), *rest) if seen.ndim == len(
+            inner
+        ):
+            return ir.Rearrange(value, [None if k is None else inner[k] for k in outer]), *rest
+    return node, *chain
+
+
+def _rebuild(node: ir.Node, chain: _Chain, built: Mapping[tuple[int, Hashable], Any]) -> Any:
+    def operand(child: ir.Node) -> Any:
+        return built[id(child), _key(_below(node, chain, child))]
+
+    if isinstance(node, ir.Fold | ir.Function):
         return node
-
-    def visit_view(self, node: ir.View) -> ir.Expr:
-        sunk: ir.Expr = _Push(node)(self(node.value))
-        # A view that stretches an axis of length 1 has nothing to pass down to.
-        return sunk if sunk.type == node.type else apply_view(node, self(node.value))
+    return operand(node.value) if _can_sink(node) else node.map_children(operand)
 
 
-class _Push(ir.ExprFunctor):
-    """Applies one view to the operands under an elementwise expression."""
-
-    def __init__(self, view: ir.View) -> None:
-        self.view = view
-
-    def visit_expr(self, node: ir.Expr) -> ir.Expr:
-        view, rank = self.view, self.view.value.ndim
-        if node.ndim == 0:
-            return node
-        if is_elementwise(node):
-            return node.map_children(self)
-        aligned = rearrange(node, [*[None] * (rank - node.ndim), *range(node.ndim)])
-        if isinstance(view, ir.AxisView) and aligned.shape[view.axis] == 1:
-            return node
-        return apply_view(view, aligned)
+def _view_operand(operand: ir.Expr, view: ir.View) -> ir.Expr:
+    """`view` of an operand, which may have been broadcast on its way up to that view."""
+    if operand.ndim == 0:
+        return operand
+    missing = view.value.ndim - operand.ndim
+    aligned = rearrange(operand, [*[None] * missing, *range(operand.ndim)])
+    if isinstance(view, ir.AxisView) and aligned.shape[view.axis] == 1:
+        return operand
+    return apply_view(view, aligned)

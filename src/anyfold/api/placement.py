@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from anyfold import ir
 from anyfold.api.kernels import Nest
+from anyfold.dtypes import DataType
 from anyfold.ir.types import evaluate_dim
 from anyfold.passes.layout import Layout, Loops, Strided, classify, find_loops, memory_order
 
@@ -78,6 +80,19 @@ class Placer(ir.ExprFunctor):
         shape, strides = pick(array.shape, 1), pick(array.strides, 0)
         return array._replace(shape=shape, strides=strides, repeats=pick(array.repeats, 1))
 
+    def visit_reshape(self, node: ir.Reshape) -> Strided:
+        array: Strided = self(node.value)
+        shape = self.real(node.extents)
+        if math.prod(shape) != math.prod(array.shape) or min(shape, default=0) < 0:
+            raise ValueError(f"cannot reshape {array.shape} into {shape}")
+        if (strides := _reshaped_strides(array, shape)) is None:
+            size, rank = node.dtype.itemsize, len(array.shape)
+            offset = self.reserve(math.prod(shape) * size)
+            copy = dense(WORKSPACE, offset, array.shape, range(rank), size)
+            self.launch(_copier(node.dtype), array.shape, (), range(rank), [array], [copy])
+            return dense(WORKSPACE, offset, shape, range(len(shape)), size)
+        return array._replace(shape=shape, strides=strides, repeats=(1,) * len(shape))
+
     def visit_slice(self, node: ir.Slice) -> Strided:
         array: Strided = self(node.value)
         start, length = self.real([node.start, node.length])
@@ -114,12 +129,50 @@ class Placer(ir.ExprFunctor):
             buffer = self.buffers.get((id(node), field), WORKSPACE)
             offset = self.reserve(math.prod(shape) * size) if buffer == WORKSPACE else 0
             results.append(dense(buffer, offset, shape, order, size))
-        if all(space[axis] for axis in range(len(space)) if axis not in node.axes):
+        self.launch(nest, space, node.axes, order, operands, results)
+        return results
+
+    def launch(
+        self,
+        nest: Nest,
+        space: Sequence[int],
+        axes: Sequence[int],
+        order: Sequence[int],
+        operands: Sequence[Strided],
+        results: Sequence[Strided],
+    ) -> None:
+        if all(space[axis] for axis in range(len(space)) if axis not in axes):
             arrays = [*operands, *results]
-            loops = find_loops(space, node.axes, order, arrays, nest.traits)
+            loops = find_loops(space, axes, order, arrays, nest.traits)
             layout = classify(loops, arrays, len(operands), nest.traits)
             self.launches.append(Launch(nest, layout, loops, arrays))
-        return results
+
+
+@functools.cache
+def _copier(dtype: DataType) -> Nest:
+    element = ir.Var("element", dtype)
+    function = ir.Function([element], ir.Tuple([element]))
+    return Nest(ir.Map(function, [element], ()))
+
+
+def _reshaped_strides(array: Strided, shape: Sequence[int]) -> tuple[int, ...] | None:
+    """The strides that give the elements of `array` another shape, if there are any."""
+    if 0 in shape:
+        return dense(None, 0, shape, range(len(shape)), array.itemsize).strides
+    if any(repeat != 1 for repeat in array.repeats):
+        return None
+    # From the innermost axis out, each new axis takes a part of an evenly spaced run of elements.
+    axes = [(n, stride) for n, stride in zip(array.shape, array.strides, strict=True) if n != 1]
+    strides, run, step = [], 1, 0
+    for extent in reversed(shape):
+        while run % extent:
+            length, stride = axes.pop()
+            if run != 1 and stride != run * step:
+                return None
+            run, step = run * length, stride if run == 1 else step
+        strides.append(step if extent != 1 else 0)
+        run, step = run // extent, step * extent
+    return tuple(reversed(strides))
 
 
 def _with_axis(array: Strided, axis: int, length: int, stride: int, repeat: int) -> Strided:

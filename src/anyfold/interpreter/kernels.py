@@ -10,7 +10,7 @@ import numpy as np
 from anyfold import ir
 from anyfold.ir.evaluate import Evaluator, Values
 
-_UNINITIALISED = 0xCD  # a byte that makes conspicuous numbers
+UNINITIALISED = 0xCD  # a byte that makes conspicuous numbers
 
 
 class Pointer(NamedTuple):
@@ -21,13 +21,13 @@ class Pointer(NamedTuple):
 def run_kernel(procedure: ir.Procedure, args: Sequence[int | tuple[Any, int]]) -> list[ir.Failure]:
     """Run a kernel, and give its failures. A pointer is an array of bytes and an offset in it."""
     values = [Pointer(*arg) if isinstance(arg, tuple) else np.int64(arg) for arg in args]
-    machine = _Machine(dict(zip(procedure.params, values, strict=True)))
+    machine = Machine(dict(zip(procedure.params, values, strict=True)))
     with np.errstate(all="ignore"):
         machine(procedure.body)
     return machine.failures
 
 
-class _Machine(Evaluator):
+class Machine(Evaluator):
     """A vector is an array of its lanes."""
 
     def visit_block(self, node: ir.Block) -> None:
@@ -38,7 +38,7 @@ class _Machine(Evaluator):
         self.remember(node.var, self(node.value))
 
     def visit_allocate(self, node: ir.Allocate) -> None:
-        memory = np.full(node.count * node.of.itemsize, _UNINITIALISED, np.uint8)
+        memory = np.full(node.count * node.of.itemsize, UNINITIALISED, np.uint8)
         self.remember(node.var, Pointer(memory))
 
     def repeat(self, node: ir.For | ir.Lanes, values: range) -> None:

@@ -64,6 +64,9 @@ class Interpreter(Evaluator):
             self.remember(node, self.through_registry(node))
         return super().__call__(node, *args)
 
+    def visit_number(self, node: ir.Number) -> Values:
+        return self(node.value)
+
     def visit_extent(self, node: ir.Extent) -> Values:
         return np.int64(evaluate_dim(node.length, self.lengths))
 
@@ -79,8 +82,13 @@ class Interpreter(Evaluator):
         dropped = [axis for axis in range(node.value.ndim) if axis not in taken]
         return self.viewed(node).transpose(taken + dropped).reshape(self.real_shape(node.shape))
 
+    def visit_reshape(self, node: ir.Reshape) -> Values:
+        return self.viewed(node).reshape(self.real_shape(node.extents))
+
     def visit_slice(self, node: ir.Slice) -> Values:
         start, length = self.real_shape([node.start, node.length])
+        if length and start < 0:  # which NumPy would count from the end
+            raise IndexError(f"index {start} is outside its axis")
         return self.viewed(node).take(start + np.arange(length) * node.step, node.axis)
 
     def visit_repeat(self, node: ir.Repeat) -> Values:
@@ -108,7 +116,21 @@ class Interpreter(Evaluator):
         shape = reduced_shape(tuple(node.space), node.axes, keepdims=True)
         return np.broadcast_to(self(value), self.real_shape(shape))
 
+    def run_by_run(self, node: ir.Reduce | ir.Map) -> Values:
+        (axis,), space = node.axes, self.real_shape(node.space)
+        whole = [np.broadcast_to(self(x), space) for x in node.operands]
+        parts = [[np.empty(space, x.dtype.numpy).take([], axis) for x in node]]
+        for start in range(0, space[axis], node.run):
+            run = [x.take(range(space[axis])[start : start + node.run], axis) for x in whole]
+            pairs = zip(run, node.operands, strict=True)
+            params = [ir.Var("run", ir.TensorType(x.shape, like.dtype)) for x, like in pairs]
+            one = node.replace(operands=params, space=run[0].shape, run=0)
+            parts.append(self.call(ir.Function(params, one), run))
+        return tuple(np.concatenate(field, axis) for field in zip(*parts, strict=True))
+
     def visit_reduce(self, node: ir.Reduce) -> Values:
+        if node.run:
+            return self.run_by_run(node)
         rows, (*kept, length), _ = self.as_rows(node)
         shape = self.real_shape(reduced_shape(tuple(node.space), node.axes, node.keepdims))
         start = [self.per_row(value, node).reshape(*kept, 1) for value in node.start]
@@ -116,6 +138,8 @@ class Interpreter(Evaluator):
         return tuple(np.broadcast_to(field, (*kept, 1)).reshape(shape) for field in state)
 
     def visit_map(self, node: ir.Map) -> Values:
+        if node.run:
+            return self.run_by_run(node)
         rows, shape, order = self.as_rows(node)
         # An operand that is the same all along the row has a value even if the row is empty.
         for k, operand in enumerate(node.operands):

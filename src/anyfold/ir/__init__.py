@@ -1,6 +1,6 @@
 """The intermediate representation: nodes, the functions that build them, and functors over them."""
 
-from anyfold.ir import build, control, limits, views
+from anyfold.ir import build, control, limits, types, views
 from anyfold.ir.algebraic import Clause, Constructor, Match
 from anyfold.ir.binary import (
     EQ,
@@ -29,19 +29,15 @@ from anyfold.ir.binary import (
 )
 from anyfold.ir.build import (
     absolute,
-    as_expr,
-    astype,
     byteswap,
     ceil,
     check,
     clz,
-    const,
     copysign,
     erf,
     exp,
     floor,
     fma,
-    generic,
     isnan,
     log,
     log1p,
@@ -52,8 +48,6 @@ from anyfold.ir.build import (
     minimum,
     multiply_add,
     power,
-    promote_types,
-    reinterpret,
     rint,
     rsqrt,
     sigmoid,
@@ -123,6 +117,7 @@ from anyfold.ir.loops import (
     Store,
 )
 from anyfold.ir.node import CompilerError, IRTypeError, Node, node, walk
+from anyfold.ir.operands import as_expr, astype, const, generic, promote, promote_types, reinterpret
 from anyfold.ir.patterns import (
     Pattern,
     PatternConstructor,
@@ -143,10 +138,12 @@ from anyfold.ir.tensor import (
     Function,
     Iota,
     Map,
+    Number,
     Order,
     Rearrange,
     Reduce,
     Repeat,
+    Reshape,
     Retry,
     Slice,
     Sweep,
@@ -174,7 +171,7 @@ from anyfold.ir.types import (
     dim,
 )
 from anyfold.ir.unify import Unifier
-from anyfold.ir.views import transpose
+from anyfold.ir.views import reshape, transpose
 
 abs, pow = absolute, power
 
@@ -254,6 +251,7 @@ __all__ = [
     "NodeFunctor",
     "NodeMutator",
     "NodeVisitor",
+    "Number",
     "Option",
     "Order",
     "Overflow",
@@ -275,6 +273,7 @@ __all__ = [
     "RefWrite",
     "Reinterpret",
     "Repeat",
+    "Reshape",
     "Retry",
     "Rounding",
     "Select",
@@ -351,12 +350,14 @@ __all__ = [
     "node",
     "pow",
     "power",
+    "promote",
     "promote_types",
     "read",
     "ref",
     "register_relation",
     "reinterpret",
     "relation",
+    "reshape",
     "rint",
     "rsqrt",
     "sequence",
@@ -369,6 +370,7 @@ __all__ = [
     "to_text",
     "transpose",
     "trunc",
+    "types",
     "views",
     "walk",
     "where",

@@ -3,114 +3,46 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar, cast
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from anyfold import dtypes
-from anyfold.dtypes import DataType, DTypeLike
-from anyfold.ir import binary, expr, rules
+from anyfold.dtypes import DTypeLike
+from anyfold.ir import binary, expr
 from anyfold.ir.expr import Expr
 from anyfold.ir.node import IRTypeError
-from anyfold.ir.tensor import Deferred
-from anyfold.ir.types import Type
+from anyfold.ir.operands import (
+    MAX_TABLE_LENGTH,
+    Operand,
+    as_expr,
+    astype,
+    generic,
+    is_python_number,
+    python_type,
+)
+from anyfold.ir.operands import promote as promote
+from anyfold.ir.tensor import Number
 
-Operand: TypeAlias = Any
-"""An expression, a Python number or a NumPy scalar."""
-
-MAX_TABLE_LENGTH = 1 << 16
-
-_Builder = TypeVar("_Builder", bound=Callable[..., Any])
+_Operation: TypeAlias = Callable[[Operand, Operand], Expr]
 
 
-def generic(build: _Builder) -> _Builder:
-    """Put `build` off until inference, if the type of one of its arguments is still unknown."""
+def _operation(
+    build: Callable[..., Expr], name: str = "", doc: str | None = None
+) -> Callable[..., Expr]:
+    """Make `build` generic. Arithmetic among Numbers gives a Number, as it would in Python."""
 
     @functools.wraps(build)
-    def build_or_defer(*args: Any, **options: Any) -> Any:
-        for value in (*args, *options.values()):
-            type_ = value.type if isinstance(value, Expr) else value
-            if isinstance(type_, Type) and not rules.is_known(type_):
-                return Deferred(build_or_defer, args, tuple(options.items()))
-        return build(*args, **options)
+    def operation(*operands: Operand) -> Expr:
+        result = build(*operands)
+        if all(map(python_type, operands)) and not all(map(is_python_number, operands)):
+            return Number(as_expr(result))
+        return result
 
-    return cast(_Builder, build_or_defer)
-
-
-def is_python_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, np.generic)
-
-
-@generic
-def const(value: Operand, dtype: DTypeLike = None) -> Expr:
-    """A constant. Without `dtype`, a Python int is an int64 and a float a float64."""
-    if not isinstance(value, int | float | np.generic):
-        raise IRTypeError(f"expected an expression or a number, not {value!r:.60}")
-    if dtype is None:
-        dtype = type(value)
-    of = rules.number(dtypes.dtype(dtype), "a constant")
-    if of.is_float or of.is_custom:
-        if isinstance(value, int | np.integer) and 2**53 < abs(int(value)) < 2**63:
-            return expr.Cast(of, const(int(value)))  # a float would round it twice
-        return expr.FloatImm(of, float(value))
-    if value != int(value):
-        raise IRTypeError(f"the constant {value} is not a value of {of}")
-    return expr.IntImm(of, int(value))
-
-
-def as_expr(value: Operand) -> Expr:
-    """An expression as it is, a number as a constant, and a Python tuple as a Tuple."""
-    if isinstance(value, tuple | list):
-        return expr.Tuple([as_expr(field) for field in value])
-    return value if isinstance(value, Expr) else const(value)
-
-
-@generic
-def astype(value: Operand, dtype: DTypeLike) -> Expr:
-    """`value` in another format, by that format's own rounding."""
-    converted, to = as_expr(value), dtypes.dtype(dtype)
-    return converted if converted.dtype is to else expr.Cast(to, converted)
-
-
-@generic
-def reinterpret(value: Operand, dtype: DTypeLike) -> Expr:
-    """The bits of `value`, read as another format of the same size."""
-    converted, to = as_expr(value), dtypes.dtype(dtype)
-    return converted if converted.dtype is to else expr.Reinterpret(to, converted)
-
-
-def promote_types(a: DataType, b: DataType) -> DataType:
-    """The format in which values of `a` and `b` meet."""
-    if a is b:
-        return a
-    rules.number(a, "arithmetic")
-    rules.number(b, "arithmetic")
-    if not (a.is_custom or b.is_custom):
-        return dtypes.dtype(np.promote_types(a.numpy, b.numpy))
-    for native, custom in ((a, b), (b, a)):
-        if native.is_float and not native.is_custom and native.limits.covers(custom.limits):
-            return native
-    narrow, wide = sorted((a, b), key=lambda each: each.bits)
-    raise IRTypeError(
-        f"{a} and {b} have no common format; cast one, as in .astype({wide.name!r}) on the "
-        f"{narrow} operand, or both with .astype('float64')"
-    )
-
-
-def promote(*operands: Operand) -> list[Expr]:
-    """The operands in one format. Python numbers adopt that of the others."""
-    first = operands[0]
-    if all(isinstance(each, Expr) and each.dtype is first.dtype for each in operands):
-        return list(operands)
-    typed = [as_expr(each).dtype for each in operands if not is_python_number(each)]
-    dtype = functools.reduce(promote_types, typed) if typed else dtypes.bool_
-    for each in operands:
-        if type(each) is float and not dtype.is_float:
-            dtype = dtypes.float64
-        elif type(each) is int and dtype.is_bool:
-            dtype = dtypes.int64
-    return [const(x, dtype) if is_python_number(x) else astype(x, dtype) for x in operands]
+    operation.__name__, operation.__doc__ = name or build.__name__, doc or build.__doc__
+    return generic(operation)
 
 
 def _real(*operands: Operand) -> list[Expr]:
@@ -118,35 +50,60 @@ def _real(*operands: Operand) -> list[Expr]:
     return [x if x.dtype.is_float else astype(x, dtypes.float64) for x in promoted]
 
 
-def _binary(
-    make: type[binary.Binary], on_bools: type[binary.Binary] | None = None
-) -> Callable[[Operand, Operand], Expr]:
+def _binary(make: type[binary.Binary], on_bools: type[binary.Binary] | None = None) -> _Operation:
     def build(a: Operand, b: Operand) -> Expr:
         a, b = promote(a, b)
         return (on_bools if on_bools and a.dtype.is_bool else make)(a, b)
 
-    build.__name__, build.__doc__ = make.__name__, make.__doc__
-    return generic(build)
+    return _operation(build, make.__name__, make.__doc__)
+
+
+def _bitwise(make: type[binary.Bitwise]) -> _Operation:
+    def build(a: Operand, b: Operand) -> Expr:
+        a, b = promote(a, b)
+        if not (a.dtype.is_custom and a.dtype.is_integer):
+            return make(a, b)
+        native = a.dtype.signed if a.dtype.min < 0 else a.dtype.unsigned
+        return astype(make(astype(a, native), astype(b, native)), a.dtype)
+
+    return _operation(build, make.__name__, make.__doc__)
+
+
+def _comparison(make: type[binary.Comparison], compare: Callable[[Any, Any], Any]) -> _Operation:
+    """Integers compare by value, as in NumPy, even where no one format holds both."""
+
+    def build(a: Operand, b: Operand) -> Expr:
+        try:
+            left, right = promote(a, b)
+        except OverflowError:  # a Python int lies beyond all the values of the other operand
+            x = as_expr(b if is_python_number(a) else a)
+            return x == x if compare(*(n if is_python_number(n) else 0 for n in (a, b))) else x != x
+        if left.dtype.is_float and all(isinstance(x, Expr) and x.dtype.is_integer for x in (a, b)):
+            unsigned = make(astype(a, dtypes.uint64), astype(b, dtypes.uint64))
+            return where((left < 0) | (right < 0), make(left, right), unsigned)
+        return make(left, right)
+
+    return _operation(build, make.__name__, make.__doc__)
 
 
 add, multiply = _binary(binary.Add, binary.BitOr), _binary(binary.Mul, binary.BitAnd)
 subtract, remainder = _binary(binary.Sub), _binary(binary.Mod)
 minimum, maximum = _binary(binary.Min), _binary(binary.Max)
-equal, not_equal = _binary(binary.EQ), _binary(binary.NE)
-less, less_equal = _binary(binary.LT), _binary(binary.LE)
-greater, greater_equal = _binary(binary.GT), _binary(binary.GE)
-bitwise_and, bitwise_or = _binary(binary.BitAnd), _binary(binary.BitOr)
-bitwise_xor = _binary(binary.BitXor)
-shift_left, shift_right = _binary(binary.ShiftLeft), _binary(binary.ShiftRight)
+equal, not_equal = _comparison(binary.EQ, operator.eq), _comparison(binary.NE, operator.ne)
+less, less_equal = _comparison(binary.LT, operator.lt), _comparison(binary.LE, operator.le)
+greater, greater_equal = _comparison(binary.GT, operator.gt), _comparison(binary.GE, operator.ge)
+bitwise_and, bitwise_or = _bitwise(binary.BitAnd), _bitwise(binary.BitOr)
+bitwise_xor = _bitwise(binary.BitXor)
+left_shift, right_shift = _bitwise(binary.ShiftLeft), _bitwise(binary.ShiftRight)
 
 
-@generic
+@_operation
 def divide(a: Operand, b: Operand) -> Expr:
     """True division: integers give float64."""
     return binary.Div(*_real(a, b))
 
 
-@generic
+@_operation
 def floor_divide(a: Operand, b: Operand) -> Expr:
     a, b = promote(a, b)
     if not a.dtype.is_float:
@@ -162,27 +119,37 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
     return expr.Select(as_expr(condition), *promote(if_true, if_false))
 
 
-@generic
+@_operation
 def invert(value: Operand) -> Expr:
     """Every bit flipped; for a bool, `not`."""
     x = as_expr(value)
-    if x.dtype.is_float or x.dtype.is_custom:
-        raise IRTypeError(f"~ needs a native integer or a bool, not {x.dtype}")
-    return binary.BitXor(x, expr.IntImm(x.dtype, -1 if x.dtype.min else int(x.dtype.max)))
+    if x.dtype.is_float:
+        raise IRTypeError(f"~ needs an integer or a bool, not {x.dtype}")
+    return x ^ (True if x.dtype.is_bool else -1 if x.dtype.min else int(x.dtype.max))
 
 
 def _intrinsic(
     name: str, doc: str, prepare: Callable[..., list[Expr]] = _real
 ) -> Callable[..., Expr]:
-    def build(*operands: Operand) -> Expr:
-        return expr.Intrinsic(name, prepare(*operands))
+    return _operation(lambda *operands: expr.Intrinsic(name, prepare(*operands)), name, doc)
 
-    build.__name__, build.__doc__ = name, doc
-    return generic(build)
+
+def _to_whole(name: str, doc: str) -> Callable[..., Expr]:
+    def build(value: Operand) -> Expr:
+        x = as_expr(value)
+        return expr.Intrinsic(name, [x]) if x.dtype.is_float else x
+
+    return _operation(build, name, doc)
+
+
+@_operation
+def absolute(value: Operand) -> Expr:
+    """The magnitude. The least signed integer wraps to itself."""
+    x = as_expr(value)
+    return x if x.dtype.is_bool else expr.Intrinsic("abs", [x])
 
 
 negative = _intrinsic("neg", "The value with its sign flipped.", promote)
-absolute = _intrinsic("abs", "The magnitude. The least signed integer wraps to itself.", promote)
 isnan = _intrinsic("isnan", "Whether the value is NaN, or a posit's NaR.", promote)
 clz = _intrinsic("clz", "The count of leading zero bits; of 0, the width.", promote)
 byteswap = _intrinsic("byteswap", "The integer with its bytes reversed.", promote)
@@ -191,10 +158,10 @@ fma = _intrinsic("fma", "a * b + c, rounded once.")
 multiply_add = _intrinsic("multiply_add", "a * b + c, rounded once or twice, whichever is faster.")
 sqrt = _intrinsic("sqrt", "The square root, correctly rounded.")
 rsqrt = _intrinsic("rsqrt", "1 / sqrt(x).")
-floor = _intrinsic("floor", "The whole number at or below the value.")
-ceil = _intrinsic("ceil", "The whole number at or above the value.")
-trunc = _intrinsic("trunc", "The whole number toward zero.")
-rint = _intrinsic("rint", "The nearest whole number, ties to even.")
+floor = _to_whole("floor", "The whole number at or below the value.")
+ceil = _to_whole("ceil", "The whole number at or above the value.")
+trunc = _to_whole("trunc", "The whole number toward zero.")
+rint = _to_whole("rint", "The nearest whole number, ties to even.")
 exp = _intrinsic("exp", "e to the power of the value.")
 log = _intrinsic("log", "The natural logarithm.")
 log1p = _intrinsic("log1p", "log(1 + x), accurate near 0.")
@@ -203,19 +170,32 @@ sigmoid = _intrinsic("sigmoid", "1 / (1 + exp(-x)).")
 erf = _intrinsic("erf", "The error function.")
 
 
-@generic
+@_operation
 def power(base: Operand, exponent: Operand) -> Expr:
-    """`base` to the power `exponent`. Integers stay integers under a constant natural exponent."""
-    if type(exponent) is int and exponent >= 0:
+    """`base` to the power `exponent`. Integers give an integer, except for a negative constant."""
+    if type(exponent) is int:
         x = as_expr(base)
-        if x.dtype.is_integer and exponent > 2:
-            half = power(x, exponent // 2)
-            return half * half * x if exponent % 2 else half * half
         if exponent in (1, 2):
             return x * x if exponent == 2 else x
-        if x.dtype.is_integer:
-            return x * 0 + 1
+        if x.dtype.is_integer and exponent >= 0:
+            bits = [exponent >> k & 1 for k in range(exponent.bit_length())]
+            factors = [x if bit else None for bit in bits] or [x * 0 + 1]
+            return _square_and_multiply(factors)
+    elif (operands := promote(base, exponent))[0].dtype.is_integer:
+        x, n = operands[0], astype(operands[1], dtypes.int64)
+        factors = [where((n >> k) & 1 != 0, x, 1) for k in range(x.dtype.bits)]
+        truncates_to_zero = (operands[1] < 0) & (abs(x) != 1)
+        return where(truncates_to_zero, 0, _square_and_multiply(factors))
     return expr.Intrinsic("pow", _real(base, exponent))
+
+
+def _square_and_multiply(factors: Sequence[Expr | None]) -> Expr:
+    """The product of each factor that is there, to the power 2 ** its position. The last is."""
+    *lower, result = factors
+    assert result is not None
+    for factor in reversed(lower):
+        result = result * result if factor is None else result * result * factor
+    return result
 
 
 def lookup(table: Iterable[Any], index: Operand, dtype: DTypeLike = None) -> Expr:

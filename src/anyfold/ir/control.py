@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from anyfold.dtypes import DataType
 from anyfold.ir import language, rules
-from anyfold.ir.build import Operand, as_expr, const, is_python_number
 from anyfold.ir.expr import Expr, Let, Select, Tuple, Var
 from anyfold.ir.node import IRTypeError
+from anyfold.ir.operands import Operand, as_expr, in_format, is_python_number, python_type
 from anyfold.ir.tensor import Function, Iota
 from anyfold.ir.types import (
     FuncType,
@@ -86,8 +87,8 @@ def alternatives(*values: Operand) -> list[Expr]:
     if len(sizes) == 1 and sizes - {None, 0}:
         fields = [alternatives(*column) for column in zip(*values, strict=True)]
         return [Tuple(row) for row in zip(*fields, strict=True)]
-    models = [value for value in values if isinstance(value, Expr)]
-    models = models or [as_expr(max(values, key=lambda value: isinstance(value, float)))]
+    models = [value for value in values if isinstance(value, Expr) and not python_type(value)]
+    models = models or [as_expr(max(values, key=lambda value: python_type(value) is float))]
     return [adopt(value, models[0].type) for value in values]
 
 
@@ -98,12 +99,14 @@ def adopt(value: Operand, type_: Type) -> Expr:
         if len(wanted) != len(value):
             wanted = [IncompleteType() for _ in value]
         return Tuple(list(map(adopt, value, wanted)))
-    if not is_python_number(value):
+    if not python_type(value):
         return as_expr(value)
     if not rules.is_known(type_):
-        return language.Literal(value, IncompleteType())
+        is_constant = is_python_number(value)
+        return language.Literal(value, IncompleteType()) if is_constant else as_expr(value)
     if not isinstance(type_, PrimType | TensorType):
         raise IRTypeError(f"expected {type_}, but got the number {value}")
-    number = const(value, type_.dtype)
+    assert isinstance(type_.dtype, DataType)
+    number = in_format(value, type_.dtype)
     shape = getattr(type_, "shape", ())
     return Select(Iota(shape) < 0, number, number) if shape else number  # Iota lends its shape

@@ -9,11 +9,11 @@ from attrs import frozen
 
 from anyfold.ir import patterns
 from anyfold.ir.algebraic import Clause, Constructor, Match
-from anyfold.ir.build import Operand, as_expr
 from anyfold.ir.control import adopt, alternatives, variables_for
-from anyfold.ir.expr import Expr, Var, as_type
+from anyfold.ir.expr import Expr, Var
 from anyfold.ir.kinds import check_kinds
 from anyfold.ir.node import IRTypeError, walk
+from anyfold.ir.operands import Operand, as_expr
 from anyfold.ir.patterns import Pattern
 from anyfold.ir.rules import is_known
 from anyfold.ir.substitute import free_variables
@@ -24,6 +24,7 @@ from anyfold.ir.types import (
     TypeKind,
     TypeVar,
     as_element_type,
+    as_type,
 )
 from anyfold.ir.unify import Unifier
 

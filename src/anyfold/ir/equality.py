@@ -67,7 +67,7 @@ def _plain(value: Any) -> Any:
         return struct.pack("d", value)
     if isinstance(value, bool | np.generic):  # 1 equals these, but promotes in another way
         return type(value), np.asarray(value).tobytes()
-    return (slice, value.start, value.stop, value.step) if type(value) is slice else value
+    return value
 
 
 def structural_equal(a: Node, b: Node) -> bool:

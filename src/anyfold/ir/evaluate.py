@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anyfold.dtypes import DataType
-from anyfold.ir import binary, expr
+from anyfold.ir import binary, expr, gpu
 from anyfold.ir.expr import Expr, Failure, Var
 from anyfold.ir.functor import ExprFunctor
 
@@ -164,6 +164,9 @@ class Evaluator(ExprFunctor):
         signature = ctypes.CFUNCTYPE(*[np.ctypeslib.as_ctypes_type(t.numpy) for t in dtypes])
         function = np.vectorize(signature(node.function.address), otypes=[node.returns.numpy])
         return self.compute(node, function, *node.args)
+
+    def visit_instruction(self, node: gpu.Instruction) -> Values:
+        return self(node.equivalent)
 
     def visit_tuple(self, node: expr.Tuple) -> Values:
         return tuple([self(field) for field in node.fields])

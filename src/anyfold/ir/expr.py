@@ -14,21 +14,23 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
-from attrs import field, frozen
+from attrs import converters, field, frozen
 
 from anyfold import dtypes, ir
-from anyfold.dtypes import DataType, DTypeLike, Kind
+from anyfold.dtypes import DataType, Kind
 from anyfold.ir import rules
 from anyfold.ir.node import IRTypeError, Node, node
 from anyfold.ir.operators import Operators
 from anyfold.ir.types import (
+    Dim,
     IncompleteType,
     PrimType,
     Shape,
     TupleType,
     Type,
     Unique,
-    as_element_type,
+    as_type,
+    element_count,
     prim_type,
 )
 
@@ -40,7 +42,14 @@ class Expr(Node, Operators):
     type: Type = field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        object.__setattr__(self, "type", self.infer_type())
+        try:
+            object.__setattr__(self, "type", self.infer_type())
+        except AttributeError as error:
+            if not isinstance(error.obj, int | float | str | np.generic | np.ndarray):
+                raise
+            raise IRTypeError(
+                f"{type(self).__name__} takes expressions, not {error.obj!r:.60}; see ir.const"
+            ) from None
 
     def infer_type(self) -> Type:
         raise NotImplementedError
@@ -64,6 +73,10 @@ class Expr(Node, Operators):
         return len(self.shape)
 
     @property
+    def size(self) -> Dim:
+        return element_count(self.shape)
+
+    @property
     def lanes(self) -> int:
         return self.type.lanes if isinstance(self.type, PrimType) else 1
 
@@ -78,22 +91,7 @@ class Expr(Node, Operators):
             raise TypeError(f"only tuples unpack, and this is a {self.type}")
         return (self[position] for position in range(len(self.type.fields)))
 
-    def __bool__(self) -> NoReturn:
-        raise TypeError(
-            "an IR expression has no truth value until it runs: use ir.where(condition, a, b) "
-            "for `if`, and & | ~ for `and`, `or` and `not`"
-        )
-
     __hash__ = object.__hash__
-
-
-def as_type(value: Type | DTypeLike | None) -> Type:
-    """A type as it is, a dtype as its scalar type, and None as a hole."""
-    if value is None:
-        return IncompleteType()
-    if isinstance(value, Type) and getattr(value, "kind", None) != "dtype":
-        return value
-    return prim_type(as_element_type(value))
 
 
 @frozen(eq=False, repr=False)
@@ -189,8 +187,8 @@ class Cast(Expr):
 
     to: DataType = field(converter=dtypes.dtype)
     value: Expr
-    rounding: Rounding | None = None
-    overflow: Overflow | None = None
+    rounding: Rounding | None = field(default=None, converter=converters.optional(Rounding))
+    overflow: Overflow | None = field(default=None, converter=converters.optional(Overflow))
     random: Expr | None = None
 
     def infer_type(self) -> Type:

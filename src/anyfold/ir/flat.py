@@ -8,11 +8,11 @@ from typing import Any
 from anyfold import dtypes
 from anyfold.ir import patterns
 from anyfold.ir.algebraic import Clause, Constructor, Match
-from anyfold.ir.build import const
 from anyfold.ir.control import adopt
 from anyfold.ir.expr import Expr, Let, Tuple, Var
 from anyfold.ir.language import If
 from anyfold.ir.node import IRTypeError, walk
+from anyfold.ir.operands import const
 from anyfold.ir.types import (
     IncompleteType,
     PrimType,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from anyfold.ir import binary, expr, loops, tensor, types  # noqa: F401 (defines every node class)
+from anyfold.ir import binary, expr, gpu, loops, tensor, types  # noqa: F401 (defines every node class)
 from anyfold.ir.algebraic import Clause
 from anyfold.ir.expr import Expr
 from anyfold.ir.loops import Stmt
@@ -54,15 +54,15 @@ class NodeFunctor:
         if (known := self._memo.get(key)) is not None:
             return known[0]
         method = self._vtable.get(type(node)) or self._resolve(type(node))
-        self._depth += 1
+        self._depth = depth = self._depth + 1
         try:
-            if self._depth % _LEVELS_BETWEEN_CHECKS or not _stack_is_deep():
-                result = method(self, node, *args)
-            else:
+            if not depth % _LEVELS_BETWEEN_CHECKS and _stack_is_deep():
                 with ThreadPoolExecutor(1) as fresh_stack:
                     result = fresh_stack.submit(method, self, node, *args).result()
+            else:  # Python makes a call without a star much faster
+                result = method(self, node, *args) if args else method(self, node)
         finally:
-            self._depth -= 1
+            self._depth = depth - 1
         self._memo[key] = (result, node, args)  # held, so that their ids are not reused
         return result
 
@@ -120,7 +120,8 @@ class NodeMutator(NodeFunctor):
         reach = self.reach
         if not isinstance(node, reach):
             return super().visit_default(node, *args)
-        return node.map_children(lambda c: self(c, *args) if isinstance(c, reach) else c)
+        visit = self.__call__
+        return node.map_children(lambda c: visit(c, *args) if isinstance(c, reach) else c)
 
 
 def _add_placeholders(node_class: type[Node]) -> None:

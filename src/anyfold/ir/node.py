@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeVar, dataclass_transform
 
@@ -54,14 +55,19 @@ def _freeze_sequences(_: type, fields: list[Any]) -> list[Any]:
 class Node:
     """An immutable piece of IR. Printing one gives its text form."""
 
-    __slots__ = ()
+    __slots__ = ("_children",)  # found on first use: every pass asks for them
+    _children: tuple[Node, ...]
 
-    def field_values(self) -> list[Any]:
+    def field_values(self) -> tuple[Any, ...]:
         """The arguments that would construct this node again."""
-        return [getattr(self, name) for name in field_names(type(self))]
+        return _field_getter(type(self))(self)
 
-    def children(self) -> list[Node]:
-        return _collect(self.field_values(), [])
+    def children(self) -> tuple[Node, ...]:
+        found: tuple[Node, ...] | None = getattr(self, "_children", None)
+        if found is None:
+            found = tuple(_collect(self.field_values(), []))
+            object.__setattr__(self, "_children", found)
+        return found
 
     def bound(self) -> Sequence[Node]:
         """The variables that this node brings into scope for its children."""
@@ -69,9 +75,11 @@ class Node:
 
     def map_children(self, function: Callable[[Any], Any]) -> Self:
         """This node with `function` applied to its children; itself if none changes."""
-        old = self.field_values()
-        new = _map(old, function)
-        return self if new is old else type(self)(*new)
+        old = self.children()
+        new = [function(child) for child in old]
+        if all(map(operator.is_, new, old)):
+            return self
+        return type(self)(*_refill(self.field_values(), iter(new)))
 
     def replace(self, **changes: Any) -> Self:
         """A node like this one, with other values in some fields."""
@@ -84,29 +92,39 @@ class Node:
         return to_text(self)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
-        return type(self), tuple(self.field_values())
+        return type(self), self.field_values()
 
 
 def _field_names(cls: Any) -> tuple[str, ...]:
     return tuple(field.name for field in attrs.fields(cls) if field.init)
 
 
+def _make_field_getter(cls: type) -> Callable[[Node], tuple[Any, ...]]:
+    names = field_names(cls)
+    if len(names) > 1:  # of fewer names, an attrgetter makes no tuple
+        return operator.attrgetter(*names)
+    return lambda node: tuple([getattr(node, name) for name in names])
+
+
 field_names: Callable[[type], tuple[str, ...]] = functools.cache(_field_names)
+_field_getter: Callable[[type], Callable[[Node], tuple[Any, ...]]]
+_field_getter = functools.cache(_make_field_getter)
 
 
-def walk(root: Node, enter: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
+def walk(root: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Each node under `root` once, children first. Children are skipped where `enter` says no."""
-    seen = set()
-    pending = [(root, False)]
-    while pending:
-        current, expanded = pending.pop()
-        if expanded:
-            yield current
-        elif id(current) not in seen:
-            seen.add(id(current))
-            pending.append((current, True))
-            if enter(current):
-                pending.extend([(child, False) for child in reversed(current.children())])
+    seen = {id(root)}
+    path = [(root, iter(root.children() if enter is None or enter(root) else ()))]
+    while path:
+        for child in path[-1][1]:
+            if id(child) not in seen:
+                seen.add(id(child))
+                if (enter is None or enter(child)) and (below := child.children()):
+                    path.append((child, iter(below)))
+                    break
+                yield child
+        else:
+            yield path.pop()[0]
 
 
 def _collect(values: Iterable[Any], found: list[Node]) -> list[Node]:
@@ -118,14 +136,12 @@ def _collect(values: Iterable[Any], found: list[Node]) -> list[Node]:
     return found
 
 
-def _map(values: Any, function: Callable[[Any], Any]) -> Any:
-    results = []
-    changed = False
-    for old in values:
-        if isinstance(old, Node):
-            new = function(old)
-        else:
-            new = _map(old, function) if type(old) is tuple else old
-        changed = changed or new is not old
-        results.append(new)
-    return tuple(results) if changed else values
+def _refill(values: tuple[Any, ...], children: Iterator[Any]) -> list[Any]:
+    """`values`, with the next of `children` in the place of each node."""
+    filled = list(values)
+    for position, value in enumerate(values):
+        if isinstance(value, Node):
+            filled[position] = next(children)
+        elif type(value) is tuple:
+            filled[position] = tuple(_refill(value, children))
+    return filled

@@ -1,11 +1,13 @@
-"""Python's operators on expressions. Each one calls a function of `build`."""
+"""Python's operators on expressions and on dimensions. Each one calls a function of `build`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from anyfold import ir  # for `ir.build`, which needs the nodes and so is reached at call time
+from anyfold.ir.node import Node
 
 if TYPE_CHECKING:
     from anyfold.dtypes import DTypeLike
@@ -22,7 +24,6 @@ def _reflected(name: str) -> Callable[[Any, Any], Expr]:
 
 class Operators:
     __slots__ = ()
-    __array_ufunc__ = None  # so that `np.float32(2) * expression` comes here
 
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")
@@ -33,8 +34,8 @@ class Operators:
     __and__, __rand__ = _forward("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _forward("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _forward("bitwise_xor"), _reflected("bitwise_xor")
-    __lshift__, __rlshift__ = _forward("shift_left"), _reflected("shift_left")
-    __rshift__, __rrshift__ = _forward("shift_right"), _reflected("shift_right")
+    __lshift__, __rlshift__ = _forward("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _forward("right_shift"), _reflected("right_shift")
     __pow__, __rpow__ = _forward("power"), _reflected("power")
     __lt__, __le__ = _forward("less"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
@@ -45,6 +46,9 @@ class Operators:
     def __ne__(self, other: Any) -> Expr:  # type: ignore[override]
         return ir.build.not_equal(self, other)
 
+    def __pos__(self) -> Expr:
+        return ir.as_expr(self)
+
     def __neg__(self) -> Expr:
         return ir.build.negative(self)
 
@@ -54,9 +58,37 @@ class Operators:
     def __invert__(self) -> Expr:
         return ir.build.invert(self)
 
+    def __matmul__(self, other: Any) -> NoReturn:
+        raise TypeError("write a @ b on IR expressions as af.matmul(a, b)")
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "an IR expression has no truth value until it runs: use ir.where(condition, a, b) or "
+            "ir.if_else for `if`, ir.maximum and ir.minimum for `max` and `min`, "
+            "and & | ~ for `and`, `or` and `not`"
+        )
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "an IR expression has no value until it runs, so Python and NumPy cannot compute with "
+            "it: use .astype and the functions of anyfold and anyfold.ir"
+        )
+
+    __rmatmul__ = __matmul__
+    __int__ = __float__ = __index__ = __array__
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """`np.float32(2) * x` comes here, and `np.exp(x)`. The builders have NumPy's names."""
+        if method != "__call__" or options or not hasattr(ir.build, ufunc.__name__):
+            self.__array__()
+        return getattr(ir.build, ufunc.__name__)(*operands)
+
     def astype(self, dtype: DTypeLike) -> Expr:
         """This value in another format, by that format's own rounding."""
         return ir.build.astype(self, dtype)
+
+    def reshape(self, *shape: Any) -> Expr:
+        return ir.views.reshape(self, *shape)
 
     def transpose(self, *axes: Any) -> Expr:
         return ir.views.transpose(self, *axes)
@@ -64,3 +96,34 @@ class Operators:
     @property
     def T(self) -> Expr:
         return self.transpose()
+
+
+def _on_dimensions(symbol: str, name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+    def apply(a: Any, b: Any) -> Any:
+        if all(isinstance(each, Integral | str | Node) for each in (a, b)):
+            has_value = isinstance(a, Operators) or isinstance(b, Operators)
+            return NotImplemented if has_value else ir.types.combine_dims(symbol, a, b)
+        return getattr(ir.build, name)(a, b)
+
+    return apply, lambda self, other: apply(other, self)
+
+
+class DimOperators:
+    """Whole-number arithmetic gives a dimension. In any other, one acts as a Python int would."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = _on_dimensions("+", "add")
+    __sub__, __rsub__ = _on_dimensions("-", "subtract")
+    __mul__, __rmul__ = _on_dimensions("*", "multiply")
+    __floordiv__, __rfloordiv__ = _on_dimensions("//", "floor_divide")
+    __truediv__, __rtruediv__ = _forward("divide"), _reflected("divide")
+    __pow__, __rpow__ = _forward("power"), _reflected("power")
+
+    def __index__(self) -> NoReturn:
+        raise TypeError(
+            f"the length {self} is not known until the call, as one compilation serves all shapes; "
+            "it can be used in arithmetic, slices, reshape and the functions of anyfold.ir"
+        )
+
+    __int__ = __float__ = __index__

@@ -8,7 +8,7 @@ import enum
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from anyfold.ir import algebraic, binary, expr, language, loops, patterns, tensor, types
+from anyfold.ir import algebraic, binary, expr, gpu, language, loops, patterns, tensor, types
 from anyfold.ir.functor import NodeFunctor, method_name
 from anyfold.ir.node import Node, field_names, walk
 
@@ -93,6 +93,8 @@ class _Printer(NodeFunctor):
 
     def visit_dim_expr(self, node: types.DimExpr) -> str:
         a, b = self.value(node.a), self.value(node.b)
+        if node.op == "+" and b.startswith("-"):
+            return f"({a} - {b[1:]})"
         return f"{node.op}({a}, {b})" if node.op.isalpha() else f"({a} {node.op} {b})"
 
     def visit_tensor_type(self, node: types.TensorType) -> str:
@@ -234,6 +236,9 @@ class _Printer(NodeFunctor):
 
     def visit_allocate(self, node: loops.Allocate) -> str:
         return self.line(f"{self(node.var)} = allocate {node.of}[{node.count}]")
+
+    def visit_allocate_shared(self, node: gpu.AllocateShared) -> str:
+        return self.line(f"{self(node.var)} = allocate shared {node.of}[{node.count}]")
 
     def compound(self, header: str, body: loops.Stmt) -> str:
         with self.nested(header):

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from anyfold.ir import rules
-from anyfold.ir.build import promote_types
 from anyfold.ir.node import IRTypeError, Node, walk
+from anyfold.ir.operands import promote_types
 from anyfold.ir.tensor import reduced_shape
 from anyfold.ir.types import (
     PrimType,

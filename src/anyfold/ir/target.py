@@ -34,6 +34,10 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_gpu(self) -> bool:
+        return self.kind == "cuda"
+
+    @property
     def vector_bytes(self) -> int:
         """The width of one vector register."""
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
@@ -47,9 +51,9 @@ class Target:
 
     @property
     def has_fma(self) -> bool:
-        return self.is_arm or "fma" in self.features
+        return self.is_arm or self.is_gpu or "fma" in self.features
 
     @property
     def converts_float16(self) -> bool:
         """Whether one instruction converts between float16 and float32."""
-        return self.is_arm or "f16c" in self.features
+        return self.is_arm or self.is_gpu or "f16c" in self.features

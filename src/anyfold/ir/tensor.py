@@ -21,6 +21,8 @@ from anyfold.ir.types import (
     Type,
     TypeConstraint,
     TypeVar,
+    combine_dims,
+    element_count,
     prim_type,
 )
 
@@ -63,6 +65,21 @@ class Deferred(Expr):
 
     def expand(self) -> Any:
         return self.build(*self.args, **dict(self.options))
+
+
+@node
+class Number(Expr):
+    """A Python number whose `value` is known only at the call: a bool, an int64 or a float64.
+
+    Like a constant, it adopts the format of the operand that it meets.
+    """
+
+    value: Expr
+
+    def infer_type(self) -> Type:
+        if self.value.shape or self.value.dtype not in (dtypes.bool_, dtypes.int64, dtypes.float64):
+            raise IRTypeError(f"no Python number has the type {self.value.type}")
+        return self.value.type
 
 
 class Order(enum.StrEnum):
@@ -110,7 +127,14 @@ class Fold(Node):
             raise IRTypeError(f"a fold over {', '.join(map(str, expected))} was given {given}")
 
 
-def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+def run_count(length: Dim, run: int) -> Dim:
+    """How many runs cover `length`. The last may be short."""
+    return combine_dims("//", combine_dims("+", length, run - 1), run)
+
+
+def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool, run: int = 0) -> Shape:
+    if run:
+        return tuple(run_count(n, run) if axis in axes else n for axis, n in enumerate(shape))
     kept = [(1 if axis in axes else n, axis) for axis, n in enumerate(shape)]
     return tuple(n for n, axis in kept if keepdims or axis not in axes)
 
@@ -122,6 +146,8 @@ class Reduce(Expr):
     It is a tuple with one tensor for each field. An element's index counts row-major over the
     reduced axes alone. A sequential fold may begin from `start` instead of its identity: tensors
     that broadcast to `space` and have length 1 along `axes`.
+
+    With `run`, the one axis is cut into runs of that length, and keeps a state for each of them.
     """
 
     fold: Fold
@@ -130,6 +156,7 @@ class Reduce(Expr):
     axes: Sequence[int]
     keepdims: bool = False
     start: Sequence[Expr] = ()
+    run: int = 0
 
     def infer_type(self) -> Type:
         self.fold.check_operands(self.operands, self.start)
@@ -139,7 +166,9 @@ class Reduce(Expr):
             raise IRTypeError(f"operands of shape {widest} do not broadcast to {space}")
         if list(self.axes) != [axis for axis in range(len(space)) if axis in self.axes]:
             raise IRTypeError(f"{self.axes} are not rising axes of the shape {space}")
-        shape = reduced_shape(space, self.axes, self.keepdims)
+        if self.run and (self.run < 0 or len(self.axes) != 1 or self.start or not self.keepdims):
+            raise IRTypeError("runs lie along one axis, which is kept, and take no start")
+        shape = reduced_shape(space, self.axes, self.keepdims, self.run)
         return TupleType([TensorType(shape, dtype) for dtype in self.fold.state_dtypes])
 
 
@@ -166,6 +195,7 @@ class Map(Expr):
     The operands broadcast to `space`, and a row spans its `axes`. The function has a parameter
     for each operand and returns a tuple. Its first `row_results` fields are one value a row, and
     give tensors with length 1 along `axes`. The others give tensors of the whole shape.
+    With `run`, each run of that length along the one axis is a row, as in a Reduce.
     """
 
     function: Function
@@ -173,13 +203,14 @@ class Map(Expr):
     space: Sequence[Dim]
     axes: Sequence[int] = ()
     row_results: int = 0
+    run: int = 0
 
     def infer_type(self) -> Type:
         results = self.function.body.type
         if not isinstance(results, TupleType) or len(self.function.params) != len(self.operands):
             raise IRTypeError("a Map's function takes one scalar an operand, and returns a tuple")
         whole = tuple(self.space)
-        row = reduced_shape(whole, self.axes, keepdims=True)
+        row = reduced_shape(whole, self.axes, True, self.run)
         return TupleType(
             [
                 TensorType(row if position < self.row_results else whole, result.dtype)
@@ -255,6 +286,22 @@ class Rearrange(View):
         if len(set(taken)) < len(taken) or not needed <= set(taken) <= set(range(len(shape))):
             raise IRTypeError(f"{self.axes} do not rearrange the shape {tuple(shape)}")
         return [1 if axis is None else shape[axis] for axis in self.axes]
+
+
+@node
+class Reshape(View):
+    """The elements in row-major order, in the shape `extents`. Its size is checked at the call.
+
+    Only where no strides can express that, as NumPy also finds, is `value` copied first.
+    """
+
+    extents: Sequence[Dim]
+
+    def view_shape(self, shape: list[Dim]) -> list[Dim]:
+        old, new = element_count(shape), element_count(self.extents)
+        if isinstance(old, int) and isinstance(new, int) and old != new:
+            raise IRTypeError(f"cannot reshape {tuple(shape)} into {self.extents}")
+        return list(self.extents)
 
 
 @node

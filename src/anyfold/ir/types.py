@@ -10,7 +10,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NoReturn, TypeAlias
 
 from attrs import field, frozen
 
@@ -18,8 +18,10 @@ from anyfold import dtypes
 from anyfold.dtypes import DataType
 from anyfold.ir import limits
 from anyfold.ir.node import IRTypeError, Node, node
+from anyfold.ir.operators import DimOperators
 
 MAX_RANK = 64
+_COMMUTATIVE = ("+", "*", "min", "max")
 
 
 class TypeKind(enum.StrEnum):
@@ -31,6 +33,10 @@ class TypeKind(enum.StrEnum):
     DIM = "dim"
     CONSTRAINT = "constraint"
     ADT = "adt"
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise ValueError(f"unknown kind {value!r}; choose from {', '.join(cls)}")
 
 
 class Type(Node):
@@ -86,7 +92,32 @@ class IncompleteType(Unique):
 
 
 @node
-class DimExpr(Type):
+class Compound(Type):
+    """A type made of others. Sharing can make one far larger than it looks, so it is measured."""
+
+    size: int = field(init=False)
+    depth: int = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        parts = self.children()
+        nested = [part for part in parts if isinstance(part, Compound)]
+        object.__setattr__(self, "size", len(parts) + sum(part.size for part in nested))
+        object.__setattr__(self, "depth", 1 + max((part.depth for part in nested), default=0))
+        if self.size > limits.MAX_TYPE_SIZE or self.depth > limits.MAX_TYPE_DEPTH:
+            raise limits.LimitError(
+                f"a type may have at most {limits.MAX_TYPE_SIZE:,} parts, "
+                f"nested at most {limits.MAX_TYPE_DEPTH} deep"
+            )
+
+
+class DimName(DimOperators, str):  # type: ignore[misc]
+    """A named dimension. It is a string that takes Python's arithmetic."""
+
+    __slots__ = ()
+
+
+@node
+class DimExpr(DimOperators, Compound):
     """Arithmetic on dimensions. Write `dim("n") * 2 + 1` to build one."""
 
     OPERATORS: ClassVar[Mapping[str, Callable[[int, int], int]]] = {
@@ -102,43 +133,40 @@ class DimExpr(Type):
     a: Dim
     b: Dim
 
-    def __add__(self, other: Dim) -> Dim:
-        return combine_dims("+", self, other)
-
-    def __sub__(self, other: Dim) -> Dim:
-        return combine_dims("-", self, other)
-
-    def __mul__(self, other: Dim) -> Dim:
-        return combine_dims("*", self, other)
-
-    def __floordiv__(self, other: Dim) -> Dim:
-        return combine_dims("//", self, other)
-
-    def __rsub__(self, other: Dim) -> Dim:
-        return combine_dims("-", other, self)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
 
 Dim: TypeAlias = int | str | DimExpr | Unique
 """The length of an axis: a number, a name, an expression of them, or a variable of kind dim."""
 Shape: TypeAlias = tuple[Dim, ...]
 
 
-def dim(name: str) -> DimExpr:
+def dim(name: str) -> DimName:
     """A named dimension in a form that takes Python's arithmetic."""
-    return DimExpr("+", name, 0)
+    return DimName(name)
 
 
 def combine_dims(op: str, a: Dim, b: Dim) -> Dim:
-    """`a op b`, folded where that is plain."""
-    a, b = _as_dim(a), _as_dim(b)
-    if isinstance(a, int) and isinstance(b, int):
-        return DimExpr.OPERATORS[op](a, b)
-    if (op, b) in (("+", 0), ("-", 0), ("*", 1), ("//", 1)):
+    """`a op b`. Numbers are folded, so that slicing a slice gives no longer an expression."""
+    a, b, apply = as_dim(a), as_dim(b), DimExpr.OPERATORS[op]
+    if isinstance(a, int) and not isinstance(b, int) and op in _COMMUTATIVE:
+        a, b = b, a
+    if not isinstance(b, int):
+        return a if op in ("min", "max") and a == b else DimExpr(op, a, b)
+    if isinstance(a, int):
+        return apply(a, b)
+    if op == "-":
+        return combine_dims("+", a, -b)
+    if (op, b) in (("+", 0), ("*", 1), ("//", 1)):
         return a
-    return b if (op, a) in (("+", 0), ("*", 1)) else DimExpr(op, a, b)
+    if isinstance(a, DimExpr) and isinstance(a.b, int):
+        if op == a.op and op in _COMMUTATIVE:
+            return combine_dims(op, a.a, apply(a.b, b))
+        if a.op in ("min", "max") and (op == "+" or (op == "//" and b > 0)):
+            return combine_dims(a.op, combine_dims(op, a.a, b), apply(a.b, b))
+        if (a.op, op) == ("//", "+"):
+            return combine_dims("//", combine_dims("+", a.a, a.b * b), a.b)
+        if a.op == op == "//" and b > 0:
+            return combine_dims("//", a.a, a.b * b)
+    return DimExpr(op, a, b)
 
 
 def element_count(shape: Iterable[Dim]) -> Dim:
@@ -154,18 +182,20 @@ def evaluate_dim(extent: Dim, known: Mapping[Any, int]) -> int:
         return extent
     if isinstance(extent, DimExpr):
         a, b = evaluate_dim(extent.a, known), evaluate_dim(extent.b, known)
+        if extent.op == "//" and b == 0:
+            raise ValueError(f"the dimension {extent} divides by zero")
         return DimExpr.OPERATORS[extent.op](a, b)
     if extent not in known:
         raise IRTypeError(f"no argument gives the dimension {extent!r} a length")
     return known[extent]
 
 
-def _as_dim(value: Any) -> Dim:
-    if isinstance(value, DimExpr):
-        return value.a if value.op == "+" and value.b == 0 else value
+def as_dim(value: Any) -> Dim:
+    if isinstance(value, DimName | DimExpr):
+        return value
     if isinstance(value, Unique):
         return _of_kind(value, TypeKind.DIM)
-    return value if isinstance(value, str) else operator.index(value)
+    return DimName(value) if isinstance(value, str) else operator.index(value)
 
 
 def _as_shape(value: Any) -> Shape | Unique:
@@ -173,7 +203,7 @@ def _as_shape(value: Any) -> Shape | Unique:
         return _of_kind(value, TypeKind.SHAPE)
     if not isinstance(value, tuple | list):
         raise IRTypeError(f"a shape is a tuple of dimensions, not {value!r}")
-    shape = tuple(map(_as_dim, value))
+    shape = tuple(map(as_dim, value))
     if len(shape) > MAX_RANK:
         raise IRTypeError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
     if any(isinstance(extent, int) and extent < 0 for extent in shape):
@@ -186,6 +216,22 @@ def as_element_type(value: Any) -> DataType | Unique:
     if type(value) is DataType:
         return value
     return _of_kind(value, TypeKind.DTYPE) if isinstance(value, Unique) else dtypes.dtype(value)
+
+
+def as_type(value: Any) -> Type:
+    """A type as it is, a dtype as its scalar type, and None as a hole."""
+    if isinstance(value, Type) and getattr(value, "kind", None) != TypeKind.DTYPE:
+        return value
+    return IncompleteType() if value is None else prim_type(as_element_type(value))
+
+
+def _as_part(value: Any) -> Type:
+    """Like `as_type`, but a variable of the wrong kind is left for `check_kinds` to find."""
+    return value if isinstance(value, Type) else prim_type(dtypes.dtype(value))
+
+
+def _as_parts(values: Iterable[Any]) -> Sequence[Type]:
+    return tuple(map(_as_part, values))
 
 
 def _of_kind(variable: Unique, kind: TypeKind) -> Unique:
@@ -218,38 +264,19 @@ def prim_type(dtype: DataType | Unique, lanes: int = 1) -> PrimType:
 class PointerType(Type):
     """The address of a buffer."""
 
-    element_type: Type
-
-
-@node
-class Compound(Type):
-    """A type made of others. Sharing can make one far larger than it looks, so it is measured."""
-
-    size: int = field(init=False)
-    depth: int = field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        parts = self.children()
-        nested = [part for part in parts if isinstance(part, Compound)]
-        object.__setattr__(self, "size", len(parts) + sum(part.size for part in nested))
-        object.__setattr__(self, "depth", 1 + max((part.depth for part in nested), default=0))
-        if self.size > limits.MAX_TYPE_SIZE or self.depth > limits.MAX_TYPE_DEPTH:
-            raise limits.LimitError(
-                f"a type may have at most {limits.MAX_TYPE_SIZE:,} parts, "
-                f"nested at most {limits.MAX_TYPE_DEPTH} deep"
-            )
+    element_type: Type = field(converter=_as_part)
 
 
 @node
 class TupleType(Compound):
-    fields: Sequence[Type]
+    fields: Sequence[Type] = field(converter=_as_parts)
 
 
 @node
 class RefType(Compound):
     """A mutable cell."""
 
-    value: Type
+    value: Type = field(converter=_as_part)
 
 
 @node
@@ -269,8 +296,8 @@ class TypeRelation(TypeConstraint):
 
 @node
 class FuncType(Compound):
-    arg_types: Sequence[Type]
-    ret_type: Type
+    arg_types: Sequence[Type] = field(converter=_as_parts)
+    ret_type: Type = field(converter=_as_part)
     type_params: Sequence[TypeVar] = ()
     type_constraints: Sequence[TypeConstraint] = ()
 

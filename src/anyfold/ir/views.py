@@ -6,13 +6,14 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from anyfold.ir.build import generic
 from anyfold.ir.expr import Expr, Tuple, TupleGetItem
 from anyfold.ir.node import IRTypeError
-from anyfold.ir.tensor import Rearrange, Slice
-from anyfold.ir.types import Dim, TupleType, combine_dims
+from anyfold.ir.operands import generic
+from anyfold.ir.tensor import Rearrange, Reshape, Slice
+from anyfold.ir.types import Dim, DimExpr, TupleType, as_dim, combine_dims, element_count
 
 
 def rearrange(value: Expr, axes: Sequence[int | None]) -> Expr:
@@ -20,38 +21,85 @@ def rearrange(value: Expr, axes: Sequence[int | None]) -> Expr:
     return value if list(axes) == list(range(value.ndim)) else Rearrange(value, axes)
 
 
+def _spread(args: tuple[Any, ...]) -> Sequence[Any]:
+    """Arguments that may also be given as one tuple."""
+    return args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args
+
+
 @generic
 def transpose(value: Any, *axes: Any) -> Expr:
     """The axes in the given order, or reversed."""
-    given = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
-    order = normalize_axis_tuple(given or range(value.ndim)[::-1], value.ndim)
+    order = normalize_axis_tuple(_spread(axes) or range(value.ndim)[::-1], value.ndim)
     if len(order) != value.ndim:
         raise IRTypeError(f"the axes {order} do not match the shape {value.shape}")
     return rearrange(value, order)
 
 
 @generic
+def reshape(value: Any, *shape: Any) -> Expr:
+    """The same elements in another shape. One length may be -1, to stand for what is left."""
+    extents = [as_dim(extent) for extent in _spread(shape)]
+    if extents.count(-1) > 1:
+        raise IRTypeError(f"only one length of the shape {tuple(extents)} may be -1")
+    if -1 in extents:
+        extents[extents.index(-1)] = _quotient(value.shape, [n for n in extents if n != -1])
+    long_axes = [axis for axis, extent in enumerate(value.shape) if extent != 1]
+    if [value.shape[axis] for axis in long_axes] != [extent for extent in extents if extent != 1]:
+        return Reshape(value, extents)
+    return rearrange(value, [None if extent == 1 else long_axes.pop(0) for extent in extents])
+
+
+def _quotient(shape: Sequence[Dim], divisors: Sequence[Dim]) -> Dim:
+    """The size of `shape` over the product of `divisors`, with common factors cancelled."""
+    if 0 in divisors:
+        raise IRTypeError("a length of -1 is ambiguous beside a length of 0")
+    above, below = _factors(shape), []
+    for factor in _factors(divisors):
+        if factor in above:
+            above.remove(factor)
+        else:
+            below.append(factor)
+    return combine_dims("//", element_count(above), element_count(below))
+
+
+def _factors(extents: Sequence[Dim]) -> list[Dim]:
+    factors: list[Dim] = []
+    for each in extents:
+        match each:
+            case DimExpr("*", a, b):
+                factors += _factors([a, b])
+            case _:
+                factors.append(each)
+    return factors
+
+
 def index(value: Expr, key: Any) -> Expr:
     """`value[key]`: a field of a tuple, or integers, slices, None and `...` on a tensor."""
+    parts = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(part, Expr | tuple | list | bool | np.ndarray) for part in parts):
+        raise IRTypeError(
+            "a tensor takes constant integers, slices, None and ... as indices; "
+            "for a mask, use ir.where or a reduction's where="
+        )
+    # Slices become tuples, in which inference can find the dimensions.
+    return _index(value, *[(p.start, p.stop, p.step) if type(p) is slice else p for p in parts])
+
+
+@generic
+def _index(value: Expr, *parts: Any) -> Expr:
     if isinstance(value.type, TupleType):
-        position = range(len(value.type.fields))[operator.index(key)]
+        position = range(len(value.type.fields))[operator.index(*parts)]
         return value.fields[position] if isinstance(value, Tuple) else TupleGetItem(value, position)
     axes: list[int | None] = []
     axis = 0
-    for part in _spell_out(key if isinstance(key, tuple) else (key,), value.ndim):
+    for part in _spell_out(parts, value.ndim):
         if part is None:
             axes.append(None)
             continue
-        extent = value.shape[axis]
-        if not isinstance(part, slice):
-            position = operator.index(part)
-            if isinstance(extent, int) and not -extent <= position < extent:
-                raise IndexError(f"index {position} is outside an axis of length {extent}")
-            value = Slice(
-                value, axis, 1, combine_dims("+", extent if position < 0 else 0, position)
-            )
+        if not isinstance(part, tuple):
+            value = _pick(value, axis, as_dim(part))
         else:
-            value = value if part == slice(None) else _slice(value, axis, part)
+            value = _slice(value, axis, slice(*part))
             axes.append(axis)
         axis += 1
     return rearrange(value, axes)
@@ -59,33 +107,73 @@ def index(value: Expr, key: Any) -> Expr:
 
 def _spell_out(parts: tuple[Any, ...], rank: int) -> list[Any]:
     """The parts of an index, with one for every axis and no ellipsis."""
-    if any(isinstance(part, Expr | list | bool) for part in parts):
-        raise IRTypeError("a tensor takes constant integers, slices, None and ... as indices")
     ellipses = [position for position, part in enumerate(parts) if part is ...]
     missing = rank - sum(part is not None and part is not ... for part in parts)
     if missing < 0 or len(ellipses) > 1:
         raise IndexError(f"too many indices for a tensor of {rank} axes")
     at = ellipses[0] if ellipses else len(parts)
-    return [*parts[:at], *[slice(None)] * missing, *parts[at + 1 :]]
+    return [*parts[:at], *[(None, None, None)] * missing, *parts[at + 1 :]]
+
+
+def _from_end(position: Dim) -> bool:
+    return isinstance(position, int) and position < 0
+
+
+def _pick(value: Expr, axis: int, position: Dim) -> Expr:
+    """The one element at `position`, on an axis of length 1."""
+    extent = value.shape[axis]
+    if isinstance(extent, int) and isinstance(position, int) and not -extent <= position < extent:
+        raise IndexError(f"index {position} is outside an axis of length {extent}")
+    return Slice(value, axis, 1, combine_dims("+", extent if _from_end(position) else 0, position))
 
 
 def _slice(value: Expr, axis: int, part: slice) -> Expr:
-    """Python's rules for slices, on a length that may be a name."""
+    """Python's rules for slices, on a length that may be a name. So may a bound, if positive."""
     extent = value.shape[axis]
     step = 1 if part.step is None else operator.index(part.step)
     if step == 0:
         raise ValueError("a slice's step cannot be zero")
-    low, high = (0, extent) if step > 0 else (-1, combine_dims("-", extent, 1))
+    start, stop = (None if bound is None else as_dim(bound) for bound in (part.start, part.stop))
+    if (start, stop, step) in ((None, None, 1), (0, None, 1)):
+        return value
+    if step < 0:  # it is a forward slice of the reversed axis, where position i is at -1 - i
+        start, stop = (None if at is None else _mirror(at, extent) for at in (start, stop))
+    first, span = _span(extent, start or 0, stop)
+    length = combine_dims(
+        "max", combine_dims("//", combine_dims("+", span, abs(step) - 1), abs(step)), 0
+    )
+    if not isinstance(length, int) and _holds_one(start or 0, stop, abs(step)):
+        # So that it broadcasts. An axis that is too short for it then fails as an index would.
+        return _pick(value, axis, start or 0 if step > 0 else _mirror(start or 0, extent))
+    first = first if step > 0 else combine_dims("-", combine_dims("-", extent, 1), first)
+    return Slice(value, axis, length, first, step)
 
-    def clamp(bound: Any, default: Dim) -> Dim:
-        if bound is None:
-            return default
-        if operator.index(bound) < 0:
-            return combine_dims("max", combine_dims("+", extent, bound), low)
-        return combine_dims("min", bound, high)
 
-    first, last = (low, high) if step > 0 else (high, low)
-    start, stop = clamp(part.start, first), clamp(part.stop, last)
-    span = combine_dims("-", stop, start) if step > 0 else combine_dims("-", start, stop)
-    length = combine_dims("//", combine_dims("+", span, abs(step) - 1), abs(step))
-    return Slice(value, axis, combine_dims("max", length, 0), start, step)
+def _mirror(position: Dim, extent: Dim) -> Dim:
+    if isinstance(position, int):
+        return -1 - position
+    return combine_dims("max", combine_dims("-", combine_dims("-", extent, 1), position), 0)
+
+
+def _holds_one(start: Dim, stop: Dim | None, step: int) -> bool:
+    """Whether a forward slice has one element on every axis that is long enough."""
+    end = 0 if stop is None else stop
+    if not (isinstance(start, int) and isinstance(end, int)):
+        return False
+    return (start < 0) == (stop is None or end < 0) and 0 < end - start <= step
+
+
+def _span(extent: Dim, start: Dim, stop: Dim | None) -> tuple[Dim, Dim]:
+    """Where a forward slice begins, and how far it goes from there, which may be negative."""
+    if stop is None or _from_end(stop):
+        end = combine_dims("+", extent, stop or 0)
+    else:
+        end = combine_dims("min", extent, stop)
+    if not _from_end(start):
+        return start, combine_dims("-", end, start)
+    first = combine_dims("max", combine_dims("+", extent, start), 0)
+    if stop is None or _from_end(stop):  # said in a way that names `extent` only once
+        return first, combine_dims(
+            "+", combine_dims("min", extent, combine_dims("-", 0, start)), stop or 0
+        )
+    return first, combine_dims("-", end, first)
