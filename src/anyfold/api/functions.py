@@ -2,124 +2,163 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Unpack
 
 import numpy as np
 
-from anyfold import datatype, ir, ops
-from anyfold.api.compiled import Compiled, Signature
-from anyfold.api.outputs import deliver, implied_dtype
+from anyfold import ops
+from anyfold.api.calls import SETTINGS, run, run_reduction, shortcut
+from anyfold.api.signatures import (
+    Averaging,
+    Choosing,
+    Common,
+    Everything,
+    Multiplying,
+    Numeric,
+    Spreading,
+    Summing,
+    spelled_out,
+)
 from anyfold.dtypes import DTypeLike
 from anyfold.ops.reductions import Axis, Reduction
 
-_SHORTCUTS_KEPT = 4096
+
+def _reduce(reduction: Reduction, x: Any, axis: Axis, options: Any) -> Any:
+    if type(x) is np.ndarray and type(axis) is not list and SETTINGS.issuperset(options):
+        argument = None, x.dtype, x.shape, x.strides
+        return shortcut(ops.reduce, ("x",), argument, reduction=reduction, axis=axis, **options)(x)
+    return run_reduction(ops.reduce, {"x": x}, options, reduction=reduction, axis=axis)
 
 
-def _write(signature: Signature, options: Any) -> ir.Function:
-    build, names, settings = options
-    params = [ir.Var(name, type_) for name, type_ in zip(names, signature, strict=True)]
-    operands = dict(zip(names, params, strict=True))
-    return ir.Function(params, build(**operands, **{key: value for key, _, value in settings}))
+def _multiply(build: Any, a: Any, b: Any, options: Any) -> Any:
+    plain = type(a) is type(b) is np.ndarray and type(options.get("axis")) is not list
+    if plain and SETTINGS.issuperset(options):
+        arguments = (None, a.dtype, a.shape, a.strides), (None, b.dtype, b.shape, b.strides)
+        return shortcut(build, ("a", "b"), *arguments, **options)(a, b)
+    return run_reduction(build, {"a": a, "b": b}, options)
 
 
-_programs = Compiled("anyfold", _write)
-
-
-def _options(
-    build: Callable[..., ir.Expr], names: tuple[str, ...], settings: dict[str, Any]
-) -> Any:
-    # With their types, since 1 and 1.0 are equal but only one of them is an axis.
-    return build, names, tuple([(key, type(v), _frozen(v)) for key, v in settings.items()])
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
-
-
-def run(build: Callable[..., ir.Expr], operands: dict[str, Any], **settings: Any) -> Any:
-    """`build(**operands, **settings)`: as IR if an operand is IR, else compiled and run."""
-    operands = {name: value for name, value in operands.items() if value is not None}
-    if any(isinstance(value, ir.Expr) for value in operands.values()):
-        return build(**operands, **settings)
-    return _programs.call(_options(build, tuple(operands), settings), list(operands.values()))
-
-
-@functools.lru_cache(maxsize=_SHORTCUTS_KEPT, typed=True)
-def _shortcut(
-    reduction: Reduction, axis: Axis, keepdims: bool, held: Any, shape: Any, strides: Any
-) -> Callable[..., Any]:
-    """The plan for a reduction of a NumPy array with no further options, in one look-up."""
-    settings = {"reduction": reduction, "axis": axis, "keepdims": keepdims}
-    return _programs.runner(_options(ops.reduce, ("x",), settings), (None, held, shape, strides))
-
-
-datatype.on_change(_shortcut.cache_clear)
-
-
-def reduce(
-    reduction: Reduction,
-    x: Any,
-    axis: Axis = None,
-    *,
-    keepdims: bool = False,
-    dtype: DTypeLike = None,
-    nan: str = "propagate",
-    where: Any = None,
-    out: Any = None,
-    indices: bool = False,
-) -> Any:
+@spelled_out(Everything)
+def reduce(reduction: Reduction, x: Any, axis: Axis = None, **options: Unpack[Everything]) -> Any:
     """Reduce `x` by a named reduction or a Reducer; or by a tuple of them, in one read of `x`.
 
-    With `indices`, min, max and absmax give the value and its index.
+    Each member of a tuple takes those of the options that have a meaning for it.
     """
-    if isinstance(x, np.ndarray) and isinstance(x, np.ma.MaskedArray):
-        unmasked = ~np.ma.getmaskarray(x)
-        x, where = x.data, unmasked if where is None else unmasked & where
-    if out is not None:
-        dtype = implied_dtype(out, dtype, x)
-    settings = {"axis": axis, "keepdims": keepdims, "dtype": dtype, "nan": nan, "indices": indices}
-    result = run(ops.reduce, {"x": x, "where": where}, reduction=reduction, **settings)
-    return result if out is None else deliver(result, out)
+    return _reduce(tuple(reduction) if type(reduction) is list else reduction, x, axis, options)
 
 
-class ArrayFunction(Protocol):
-    def __call__(
-        self,
-        x: Any,
-        axis: Axis = None,
-        *,
-        keepdims: bool = False,
-        dtype: DTypeLike = None,
-        nan: str = "propagate",
-        where: Any = None,
-        out: Any = None,
-    ) -> Any: ...
+@spelled_out(Summing)
+def sum(x: Any, axis: Axis = None, **options: Unpack[Summing]) -> Any:
+    """The sum. Integers give the exact one, or raise OverflowError."""
+    return _reduce("sum", x, axis, options)
 
 
-def _array_function(name: str, doc: str) -> ArrayFunction:
-    def function(x: Any, axis: Axis = None, *, keepdims: bool = False, **options: Any) -> Any:
-        if options or type(x) is not np.ndarray or type(axis) is list:
-            return reduce(name, x, axis, keepdims=keepdims, **options)
-        return _shortcut(name, axis, keepdims, x.dtype, x.shape, x.strides)(x)
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{doc}\n\nThe options are those of `reduce`."
-    return function
+@spelled_out(Summing)
+def prod(x: Any, axis: Axis = None, **options: Unpack[Summing]) -> Any:
+    """The product, with no overflow or underflow on the way."""
+    return _reduce("prod", x, axis, options)
 
 
-sum = _array_function("sum", "The sum. Integers give the exact one, or raise OverflowError.")
-prod = _array_function("prod", "The product, with no overflow or underflow on the way.")
-mean = _array_function("mean", "The arithmetic mean.")
-norm1 = _array_function("norm1", "The sum of the magnitudes.")
-norm2 = _array_function("norm2", "The square root of the sum of the squares.")
-min = _array_function("min", "The least element. -0 is less than +0.")
-max = _array_function("max", "The greatest element. +0 is greater than -0.")
-absmax = _array_function("absmax", "The greatest magnitude.")
-argmin = _array_function("argmin", "The index of the first least element, or of the first NaN.")
-argmax = _array_function("argmax", "The index of the first greatest element, or of the first NaN.")
-argabsmax = _array_function("argabsmax", "The index of the first greatest magnitude, or NaN.")
+@spelled_out(Averaging)
+def mean(x: Any, axis: Axis = None, **options: Unpack[Averaging]) -> Any:
+    """The arithmetic mean; of no elements, NaN."""
+    return _reduce("mean", x, axis, options)
+
+
+@spelled_out(Spreading)
+def var(x: Any, axis: Axis = None, **options: Unpack[Spreading]) -> Any:
+    """The variance: the sum of the squared deviations from the mean, over `n - ddof`."""
+    return _reduce("var", x, axis, options)
+
+
+@spelled_out(Spreading)
+def std(x: Any, axis: Axis = None, **options: Unpack[Spreading]) -> Any:
+    """The standard deviation: the square root of `var`."""
+    return _reduce("std", x, axis, options)
+
+
+@spelled_out(Summing)
+def norm1(x: Any, axis: Axis = None, **options: Unpack[Summing]) -> Any:
+    """The sum of the magnitudes."""
+    return _reduce("norm1", x, axis, options)
+
+
+@spelled_out(Averaging)
+def norm2(x: Any, axis: Axis = None, **options: Unpack[Averaging]) -> Any:
+    """The square root of the sum of the squares, with no overflow or underflow on the way."""
+    return _reduce("norm2", x, axis, options)
+
+
+@spelled_out(Numeric)
+def logsumexp(x: Any, axis: Axis = None, **options: Unpack[Numeric]) -> Any:
+    """`log(sum(exp(x)))`, with no overflow and no small term lost."""
+    return _reduce("logsumexp", x, axis, options)
+
+
+@spelled_out(Choosing)
+def min(x: Any, axis: Axis = None, **options: Unpack[Choosing]) -> Any:
+    """The least element. -0 is less than +0."""
+    return _reduce("min", x, axis, options)
+
+
+@spelled_out(Choosing)
+def max(x: Any, axis: Axis = None, **options: Unpack[Choosing]) -> Any:
+    """The greatest element. +0 is greater than -0."""
+    return _reduce("max", x, axis, options)
+
+
+@spelled_out(Choosing)
+def absmax(x: Any, axis: Axis = None, **options: Unpack[Choosing]) -> Any:
+    """The greatest magnitude."""
+    return _reduce("absmax", x, axis, options)
+
+
+@spelled_out(Common)
+def argmin(x: Any, axis: Axis = None, **options: Unpack[Common]) -> Any:
+    """The index of the first least element, or of the first NaN."""
+    return _reduce("argmin", x, axis, options)
+
+
+@spelled_out(Common)
+def argmax(x: Any, axis: Axis = None, **options: Unpack[Common]) -> Any:
+    """The index of the first greatest element, or of the first NaN."""
+    return _reduce("argmax", x, axis, options)
+
+
+@spelled_out(Common)
+def argabsmax(x: Any, axis: Axis = None, **options: Unpack[Common]) -> Any:
+    """The index of the first greatest magnitude, or of the first NaN."""
+    return _reduce("argabsmax", x, axis, options)
+
+
+@spelled_out(Common)
+def any(x: Any, axis: Axis = None, **options: Unpack[Common]) -> Any:
+    """Whether any element is not zero. NaN is not zero."""
+    return _reduce("any", x, axis, options)
+
+
+@spelled_out(Common)
+def all(x: Any, axis: Axis = None, **options: Unpack[Common]) -> Any:
+    """Whether no element is zero. NaN is not zero."""
+    return _reduce("all", x, axis, options)
+
+
+@spelled_out(Common)
+def count_nonzero(x: Any, axis: Axis = None, **options: Unpack[Common]) -> Any:
+    """How many elements are not zero. NaN is not zero."""
+    return _reduce("count_nonzero", x, axis, options)
+
+
+@spelled_out(Summing)
+def dot(a: Any, b: Any, axis: Axis = -1, **options: Unpack[Summing]) -> Any:
+    """The sum of the products of `a` and `b` along `axis`. They broadcast, in any two formats."""
+    return _multiply(ops.dot, a, b, {"axis": axis, **options})
+
+
+@spelled_out(Multiplying)
+def matmul(a: Any, b: Any, **options: Unpack[Multiplying]) -> Any:
+    """The matrix product of any two formats, batched and broadcast as in NumPy."""
+    return _multiply(ops.matmul, a, b, options)
 
 
 def cast(

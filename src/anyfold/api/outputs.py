@@ -6,23 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from anyfold import dtypes, ir
 from anyfold.api.bits import bits
 from anyfold.api.operands import format_of
 from anyfold.api.tensor import Tensor
-from anyfold.dtypes import DataType, DTypeLike
 
 
-def implied_dtype(out: Any, dtype: DTypeLike, x: Any) -> DataType:
-    """The format of `out`, or of the first of several."""
-    if isinstance(x, ir.Expr):
-        raise TypeError("out= has no meaning in IR, where a reduction is a value")
-    first = out[0] if isinstance(out, tuple) and out else out
-    _check_writable(first)
-    implied = format_of(first)
-    if dtype is not None and dtypes.dtype(dtype) is not implied:
-        raise TypeError(f"dtype={dtypes.dtype(dtype)} disagrees with out, which is {implied}")
-    return implied
+def formats_of(out: Any) -> Any:
+    """The format of `out`, or the formats of a tuple of them."""
+    if isinstance(out, tuple) and out:
+        return tuple(map(formats_of, out))
+    _check_writable(out)
+    return format_of(out)
 
 
 def deliver(result: Any, out: Any) -> Any:

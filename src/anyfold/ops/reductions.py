@@ -1,110 +1,161 @@
-"""A reducer and its options, applied to a tensor."""
+"""Reducers applied to tensors: `reduce`, and the two products."""
 
 from __future__ import annotations
 
-import math
+import functools
+import numbers
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from attrs import evolve
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from anyfold import dtypes, ir
-from anyfold.dtypes import DataType, DTypeLike
+from anyfold.dtypes import DataType
 from anyfold.ir import rules
+from anyfold.ir.tensor import reduced_shape
 from anyfold.ir.types import element_count
+from anyfold.ops.options import Options, run_operation, run_reducer
 from anyfold.reducers import Reducer, Run
-from anyfold.reducers.catalogue import OPERATIONS, Operation, find_operation, with_indices
-from anyfold.reducers.reducer import State, map_state
-from anyfold.reducers.results import round_to
+from anyfold.reducers.catalogue import DOT, MATMUL, NUMERIC, Operation, find_operation
+from anyfold.reducers.reducer import State, leaves, map_state
 
 Axis: TypeAlias = int | Sequence[int] | None
 Reduction: TypeAlias = str | Reducer | Sequence["Reduction"]
 
 
 @ir.generic
-def reduce(
-    reduction: Reduction,
-    x: ir.Expr,
-    axis: Axis = None,
+def reduce(reduction: Reduction, x: ir.Expr, axis: Axis = None, **options: Any) -> ir.Expr:
+    """One reduction of `x`, or a Tuple of several. Each takes the options that suit it."""
+    return _reduce(_resolve(reduction), [x], axis, **options)
+
+
+@ir.generic
+def dot(a: ir.Expr, b: ir.Expr, axis: Axis = -1, **options: Any) -> ir.Expr:
+    """The sum of the products of `a` and `b`, which broadcast, along `axis`."""
+    return _reduce(DOT, [a, b], axis, **options)
+
+
+@ir.generic
+def matmul(a: ir.Expr, b: ir.Expr, **options: Any) -> ir.Expr:
+    """The matrix product: a dot of two views that broadcast to (..., rows, inner, columns)."""
+    if unfit := sorted(options.keys() & {"axis", "keepdims", "where"}):
+        raise TypeError(f"{unfit[0]}= has no meaning for matmul; it is for dot and the reductions")
+    if "mask" in options:
+        raise TypeError("matmul takes no masked arrays; use .filled(0)")
+    if not (a.ndim and b.ndim):
+        raise ValueError("matmul needs operands with at least one axis")
+    inner = a.shape[-1], b.shape[-2 if b.ndim > 1 else 0]
+    if b.ndim > 1:
+        a, b = a[..., None], b[..., None, :, :] if a.ndim > 1 else b
+    product = _reduce(MATMUL, [a, b], -2 if b.ndim > 1 else -1, **options)
+    message = "matmul needs the first operand's rows to be as long as the second's columns"
+    return ir.check(ir.Extent(inner[0]) == ir.Extent(inner[1]), ValueError, message, product)
+
+
+def _resolve(reduction: Reduction) -> State:
+    """The same nest of tuples, with an Operation for each name."""
+    if isinstance(reduction, tuple | list) and reduction:
+        return tuple(map(_resolve, reduction))
+    if not isinstance(reduction, str | Reducer):
+        raise TypeError(f"a reduction is a name, a Reducer or a tuple of them, not {reduction!r}")
+    return find_operation(reduction) if isinstance(reduction, str) else reduction
+
+
+def _reduce(
+    wanted: State,
+    operands: Sequence[ir.Expr],
+    axis: Axis,
     *,
     keepdims: bool = False,
-    dtype: DTypeLike = None,
     nan: str = "propagate",
     where: ir.Expr | None = None,
+    mask: ir.Expr | None = None,
+    dtype: Any = None,
     indices: bool = False,
+    out_dtype: Any = None,
+    **others: Any,
 ) -> ir.Expr:
-    """One reduction of `x`, or a Tuple of several."""
-    rules.number(x.dtype, "a reduction")
-    run = whole_run([x], axis, keepdims, elements_kept([x], nan, where))
-    result_type = None if dtype is None else rules.number(dtypes.dtype(dtype), "a result")
+    """`mask` is the opposite of `where`. `out_dtype` has the formats of the output arrays."""
+    asked = " and ".join(each.name for each in leaves(wanted))
+    if isinstance(wanted, tuple) and others.get("previous") is not None:
+        raise ValueError("beta= is for one reduction at a time")
+    formats = [rules.number(operand.dtype, "a reduction") for operand in operands]
+    space = rules.broadcast_shapes(operand.shape for operand in operands)
+    axes = _axes(axis, len(space))
+    keep = _kept(operands, space, nan, where, mask)
+    run = _whole_run(operands, space, axes, bool(keepdims), keep)
+    named = None if dtype is None else rules.number(dtypes.dtype(dtype), "a result")
+    options = Options(named, indices=indices or None, **others)
+    taken = {name for each in leaves(wanted) for name in _options_of(each)}
+    options.check(taken, asked, reduced_shape(space, axes, keepdims))
 
-    def result_of(each: Reduction) -> State:
-        if isinstance(each, tuple | list) and each:
-            return tuple(map(result_of, each))
-        if not isinstance(each, str | Reducer):
-            raise TypeError(f"a reduction is a name, a Reducer or a tuple of them, not {each!r}")
-        operation = find_operation(each) if isinstance(each, str) else None
-        if indices:
-            operation = with_indices(_taking("indices", operation, each))
-        if operation is None:
-            assert isinstance(each, Reducer)
-            return _finish(each, run, result_type)
-        to = result_type or operation.result_type(x.dtype)
-        return _finish(operation.make(x.dtype, to), run, to)
+    def result_of(each: State, out: Any) -> State:
+        if isinstance(each, tuple):
+            outs = out if isinstance(out, tuple) and len(out) == len(each) else [None] * len(each)
+            return tuple(map(result_of, each, outs))
+        own = options.only(_options_of(each))
+        if out is not None:
+            own = evolve(own, dtype=_agree(own.dtype, next(leaves(out))))
+        if isinstance(each, Reducer):
+            return run_reducer(each, run, own)
+        return run_operation(each, run, own, each.result_type(*formats))
 
-    return ir.as_expr(result_of(reduction))
+    return ir.as_expr(map_state(ir.as_expr, result_of(wanted, out_dtype)))
 
 
-def _taking(option: str, operation: Operation | None, asked: Reduction) -> Operation:
-    if operation is None or option not in operation.options:
-        takers = ", ".join(each.name for each in OPERATIONS.values() if option in each.options)
-        raise TypeError(f"{option}= has no meaning for {asked}; it is for {takers}")
-    return operation
+def _options_of(reduction: Operation | Reducer) -> Sequence[str]:
+    return NUMERIC if isinstance(reduction, Reducer) else reduction.options
 
 
-def elements_kept(operands: Sequence[ir.Expr], nan: str, where: ir.Expr | None) -> ir.Expr | None:
+def _agree(named: DataType | None, implied: DataType) -> DataType:
+    if named not in (None, implied):
+        raise TypeError(f"dtype={named} disagrees with out, which is {implied}")
+    return rules.number(implied, "a result")
+
+
+def _axes(axis: Axis, rank: int) -> list[int]:
+    if axis is None:
+        return list(range(rank))
+    for each in axis if isinstance(axis, Sequence) else [axis]:
+        if isinstance(each, bool) or not isinstance(each, numbers.Integral):
+            raise TypeError(f"axis is an integer, a tuple of them or None, not {axis!r:.60}")
+    return sorted(normalize_axis_tuple(axis, rank, "axis"))
+
+
+def _kept(
+    operands: Sequence[ir.Expr],
+    space: ir.Shape,
+    nan: str,
+    where: ir.Expr | None,
+    mask: ir.Expr | None,
+) -> ir.Expr | None:
     """Which elements take part, or None for all of them."""
     if nan not in ("propagate", "omit"):
         raise ValueError(f"nan= is 'propagate' or 'omit', not {nan!r}")
-    keep = None if where is None else ir.as_expr(where)
-    if keep is not None:
-        rules.expect(keep, dtypes.bool_, "where=")
-    for operand in operands:
-        if nan == "omit" and operand.dtype.limits.has_nan:
-            keep = ~ir.isnan(operand) if keep is None else keep & ~ir.isnan(operand)
-    return keep
+    tests = [~ir.isnan(x) for x in operands if nan == "omit" and x.dtype.limits.has_nan]
+    if mask is not None:
+        tests.append(~mask)
+    if where is not None:
+        tests.append(ir.as_expr(where))
+        rules.expect(tests[-1], dtypes.bool_, "where=")
+        if rules.broadcast_shapes([space, tests[-1].shape]) != space:
+            raise ValueError("where= has more axes than the data, or longer ones")
+    return functools.reduce(ir.build.bitwise_and, tests) if tests else None
 
 
-def whole_run(operands: Sequence[ir.Expr], axis: Axis, keepdims: bool, keep: ir.Expr | None) -> Run:
-    """All the elements along `axis` of the broadcast operands."""
-    space = rules.broadcast_shapes(operand.shape for operand in operands)
-    if keep is not None and keep.ndim > len(space):
-        raise ValueError(f"where= has {keep.ndim} axes, more than the {len(space)} of the data")
-    rank = len(space)
-    axes = range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank, "axis"))
+def _whole_run(
+    operands: Sequence[ir.Expr],
+    space: ir.Shape,
+    axes: Sequence[int],
+    keepdims: bool,
+    keep: ir.Expr | None,
+) -> Run:
+    """All the elements along `axes` of the operands, which broadcast to `space`."""
     index = ir.Iota([extent if k in axes else 1 for k, extent in enumerate(space)])
 
     def gather(fold: ir.Fold, values: Sequence[ir.Expr], start: Sequence[ir.Expr]) -> ir.Expr:
-        return ir.Reduce(fold, values, space, axes, bool(keepdims), start)
+        return ir.Reduce(fold, values, space, axes, keepdims, start)
 
     length = ir.Extent(element_count(space[k] for k in axes))
     return Run(tuple(operands), index, ir.const(0), length, gather, keep)
-
-
-def _finish(reducer: Reducer, run: Run, dtype: DataType | None) -> State:
-    """The reducer's results. `dtype` is that of the first."""
-    result = run.reduce(reducer)
-    first, rest = (result[0], result[1:]) if isinstance(result, tuple) else (result, None)
-    if reducer.on_empty is not None:
-        first = map_state(lambda value: _guard_empty(reducer, run, value, dtype), first)
-    if dtype is not None:
-        first = map_state(lambda value: round_to(value, dtype), first)
-    return first if rest is None else (first, *rest)
-
-
-def _guard_empty(reducer: Reducer, run: Run, value: ir.Expr, dtype: DataType | None) -> ir.Expr:
-    count = run.count
-    if run.keep is not None and reducer.on_empty == "nan" and (dtype or value.dtype).limits.has_nan:
-        value = value if value.dtype.limits.has_nan else value.astype(dtype)
-        value, count = ir.where(count > 0, value, ir.const(math.nan, value.dtype)), run.length
-    return ir.check(count > 0, ValueError, "no element to choose: the slice is empty", value)

@@ -3,90 +3,154 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 
 from attrs import evolve, frozen
 
 from anyfold import ir
-from anyfold.dtypes import DataType, float64, int64
-from anyfold.reducers.compose import then
+from anyfold.dtypes import DataType, bool_, float64, int64
+from anyfold.reducers.compose import of, then
 from anyfold.reducers.extremes import extreme, largest_magnitude
 from anyfold.reducers.float_sum import float_sum, root_sum_of_squares
-from anyfold.reducers.integer_sum import integer_sum
+from anyfold.reducers.integer_sum import Int128, integer_sum, sum_of_wide_products
+from anyfold.reducers.logsumexp import logsumexp
 from anyfold.reducers.positions import Goal, locate
 from anyfold.reducers.product import float_product, integer_product
-from anyfold.reducers.reducer import Reducer
-from anyfold.reducers.results import real_type, total_type
+from anyfold.reducers.reducer import Reducer, State
+from anyfold.reducers.results import real_type, round_to, total_type
 from anyfold.reducers.terms import Terms
+from anyfold.reducers.variance import variance
+
+
+@frozen
+class Request:
+    """What a reducer is made for. It gives an Int128, or a value to be rounded once to `result`."""
+
+    operands: Sequence[DataType]
+    result: DataType
+    initial: ir.Expr | None = None
+    ddof: float = 0
+    indices: bool = False
+
+    @property
+    def operand(self) -> DataType:
+        return self.operands[0]
 
 
 @frozen
 class Operation:
-    """`make(dtype, result)` gives a reducer whose result can be rounded to `result` with no harm.
-
-    `options` are those that only some operations take.
-    """
+    """A named reduction. `options` are those that only some operations take."""
 
     name: str
-    make: Callable[[DataType, DataType], Reducer]
-    result_type: Callable[[DataType], DataType]
+    make: Callable[[Request], Reducer]
+    result_type: Callable[..., DataType]
     options: tuple[str, ...] = ()
 
 
-def _total(terms: Terms, result: DataType) -> Reducer:
-    if terms.are_integers:
-        return then(integer_sum(terms), lambda total, _: total.round_to(result))
-    return float_sum(terms)
+def _total(request: Request, factors: Sequence[int] = (0,), *, magnitudes: bool = False) -> Reducer:
+    terms, initial = Terms(request.operands, factors, magnitudes), request.initial
+    if not terms.are_integers or (initial is not None and initial.dtype.is_float):
+        return float_sum(terms, request.result, initial)
+
+    def last(total: Int128, excess: ir.Expr | None = None) -> State:
+        total = total if initial is None else total.plus(Int128.of(initial))
+        if not request.result.is_float:
+            return total
+        near = total.round_to(request.result)
+        return near if excess is None else ir.where(excess == 0, near, excess.astype(near.dtype))
+
+    if sum(request.operands[k].bits for k in factors) > 64:
+        return sum_of_wide_products(terms, last)
+    return then(integer_sum(terms), lambda total, _: last(total))
 
 
-def _mean(dtype: DataType, result: DataType) -> Reducer:
-    if dtype.is_float:
-        return float_sum(Terms([dtype]), ir.build.divide)
-    return then(_total(Terms([dtype]), float64), ir.build.divide)
+def _mean(request: Request) -> Reducer:
+    if request.operand.is_float:
+        return float_sum(Terms(request.operands), request.result, last=ir.build.divide)
+    return then(_total(evolve(request, result=float64)), ir.build.divide)
 
 
-def _norm2(dtype: DataType, result: DataType) -> Reducer:
-    squares = Terms([dtype], factors=(0, 0))
-    if squares.are_integers and dtype.bits <= 8:
-        return then(_total(squares, float64), lambda total, _: ir.sqrt(total))
-    return root_sum_of_squares(squares)
+def _norm2(request: Request) -> Reducer:
+    if not request.operand.is_float and request.operand.bits <= 8:
+        return then(_total(evolve(request, result=float64), (0, 0)), lambda s, _: ir.sqrt(s))
+    return root_sum_of_squares(request.operand)
 
 
-def _product(dtype: DataType, result: DataType) -> Reducer:
-    exact = not (dtype.is_float or result.is_float)
-    return integer_product(dtype, result) if exact else float_product(dtype)
+def _product(request: Request) -> Reducer:
+    if request.operand.is_float or request.result.is_float:
+        return float_product(request.operand, request.initial)
+    return integer_product(request.initial)
 
 
-def _extreme(goal: Goal) -> Operation:
+def _variance(request: Request, *, root: bool) -> Reducer:
+    return variance(request.operand, request.ddof, root=root)
+
+
+def _extreme(goal: Goal, request: Request) -> Reducer:
+    if request.indices:
+        return locate(request.operand, goal, with_value=True)
     if goal == "absmax":
-        return Operation(goal, lambda dtype, _: largest_magnitude(dtype), total_type, ("indices",))
-    greatest = goal == "max"
-    return Operation(goal, lambda t, _: extreme(t, greatest=greatest), lambda t: t, ("indices",))
+        reducer = largest_magnitude(request.operand)
+    else:
+        reducer = extreme(request.operand, greatest=goal == "max")
+    if (initial := request.initial) is None:
+        return reducer
+
+    def last(value: ir.Expr, count: ir.Expr) -> ir.Expr:
+        # Rounding keeps the order, so it may come first.
+        own = round_to(ir.where(count > 0, value, 0), request.result)
+        first = round_to(initial, request.result)
+        return ir.where(count > 0, (ir.minimum if goal == "min" else ir.maximum)(own, first), first)
+
+    return evolve(then(reducer, last), on_empty=None)
 
 
-def _position(goal: Goal) -> Operation:
-    return Operation(f"arg{goal}", lambda t, _: locate(t, goal, with_value=False), lambda _: int64)
+def _position(goal: Goal, request: Request) -> Reducer:
+    return locate(request.operand, goal, with_value=False)
 
 
-def with_indices(operation: Operation) -> Operation:
-    """min, max or absmax, giving the value and its index."""
-    goal = next(goal for goal in _GOALS if goal == operation.name)
-    return evolve(operation, make=lambda dtype, _: locate(dtype, goal, with_value=True))
+def _is_nonzero(value: ir.Expr) -> ir.Expr:
+    return value.astype(bool_)
 
 
-_GOALS: tuple[Goal, ...] = ("min", "max", "absmax")
+_ANY = of(_is_nonzero, Reducer("any", identity=False, combine=ir.build.bitwise_or))
+_ALL = of(_is_nonzero, Reducer("all", identity=True, combine=ir.build.bitwise_and))
+_NONZEROS = of(_is_nonzero, integer_sum(Terms([bool_])))
+
+NUMERIC = ("dtype", "alpha", "beta")
+"""The options of every reduction whose result is a quantity, a user's included."""
+_SUMMING = (*NUMERIC, "acc", "initial")
+_CHOOSING = (*NUMERIC, "initial", "indices")
+
 OPERATIONS = {
     operation.name: operation
     for operation in (
-        Operation("sum", lambda t, result: _total(Terms([t]), result), total_type),
-        Operation("norm1", lambda t, r: _total(Terms([t], magnitudes=True), r), total_type),
-        Operation("mean", _mean, real_type),
-        Operation("norm2", _norm2, real_type),
-        Operation("prod", _product, total_type),
-        *map(_extreme, _GOALS),
-        *map(_position, _GOALS),
+        Operation("sum", _total, total_type, _SUMMING),
+        Operation("prod", _product, total_type, _SUMMING),
+        Operation("mean", _mean, real_type, (*NUMERIC, "acc")),
+        Operation("var", functools.partial(_variance, root=False), real_type, (*NUMERIC, "ddof")),
+        Operation("std", functools.partial(_variance, root=True), real_type, (*NUMERIC, "ddof")),
+        Operation("norm1", functools.partial(_total, magnitudes=True), total_type, _SUMMING),
+        Operation("norm2", _norm2, real_type, (*NUMERIC, "acc")),
+        Operation("logsumexp", lambda request: logsumexp(request.operand), real_type, NUMERIC),
+        Operation("min", functools.partial(_extreme, "min"), lambda dtype: dtype, _CHOOSING),
+        Operation("max", functools.partial(_extreme, "max"), lambda dtype: dtype, _CHOOSING),
+        Operation("absmax", functools.partial(_extreme, "absmax"), total_type, _CHOOSING),
+        Operation("argmin", functools.partial(_position, "min"), lambda _: int64),
+        Operation("argmax", functools.partial(_position, "max"), lambda _: int64),
+        Operation("argabsmax", functools.partial(_position, "absmax"), lambda _: int64),
+        Operation("any", lambda _: _ANY, lambda _: bool_),
+        Operation("all", lambda _: _ALL, lambda _: bool_),
+        Operation("count_nonzero", lambda _: _NONZEROS, lambda _: int64),
     )
 }
+"""The reductions of one operand."""
+DOT, MATMUL = (
+    Operation(name, functools.partial(_total, factors=(0, 1)), total_type, _SUMMING)
+    for name in ("dot", "matmul")
+)
+
 # cuDNN's and Composable Kernel's names.
 _ALIASES = {"ADD": "sum", "MUL": "prod", "AMAX": "absmax", "AVG": "mean"}
 _ALIASES |= {name.upper(): name for name in ("min", "max", "norm1", "norm2")}
@@ -95,6 +159,14 @@ _ALIASES |= {name.upper(): name for name in ("min", "max", "norm1", "norm2")}
 def find_operation(name: str) -> Operation:
     if (found := OPERATIONS.get(_ALIASES.get(name, name))) is not None:
         return found
+    if name.lower() == "amax":
+        raise ValueError("amax is max in NumPy but absmax in cuDNN; say 'max' or 'absmax'")
     nearest = difflib.get_close_matches(name.lower(), OPERATIONS, n=2)
     advice = f"did you mean {' or '.join(nearest)}?" if nearest else f"try {', '.join(OPERATIONS)}"
     raise ValueError(f"unknown reduction {name!r}; {advice}")
+
+
+def misplaced(option: str, asked: object) -> TypeError:
+    """The error for giving `option` to an operation that does not take it."""
+    takers = [each.name for each in (*OPERATIONS.values(), DOT, MATMUL) if option in each.options]
+    return TypeError(f"{option}= has no meaning for {asked}; it is for {', '.join(takers)}")

@@ -7,26 +7,29 @@ next before its rounding errors can mount up. At the top is a pair of float64s.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from attrs import evolve
 
 from anyfold import ir
 from anyfold.datatype.exact import two_sum
-from anyfold.dtypes import float32, float64
+from anyfold.dtypes import DataType, float32, float64
 from anyfold.reducers.compose import then, tiled, together
 from anyfold.reducers.reducer import Reducer, Retry, State
-from anyfold.reducers.results import fits_float32, is_finite
+from anyfold.reducers.rescaling import at_both_ends, watch_range
+from anyfold.reducers.results import fits_float32, is_finite, is_narrow
 from anyfold.reducers.terms import Terms
 
 # A run of n terms errs by less than n half-ulps of their summed magnitudes.
-_FLOAT32_RUN = 15  # within 2^-20, for operands of 16 bits or fewer
-_LONGEST_EXACT_RUN = 256
-_LONG_FLOAT64_RUN = 1 << 16  # within 2^-36, for operands that fit float32
-_SHORT_FLOAT64_RUN = 12  # within 2^-49
+_SHORT_RUN = {float32: 15, float64: 12}  # within 2^-20 and 2^-49
+_RUN_UNDER_ROOT = {float32: 48, float64: 256}  # within 2^-19 and 2^-45: a root halves the error
+_LONG_RUN = 1 << 16  # in float64, within 2^-36
+_LONGEST_LANE_RUN = 256
 
 _HEADROOM = 2.0**64  # more than any count of terms
-_SQUARE_SCALE = 2.0**600  # brings either end of float64's range to where squares are safe
+# Magnified by this, all the products that underflow lose less than one subnormal between them.
+_FOOTROOM = {float32: 2.0**40, float64: 2.0**64}
+_FACTOR_SHRINK = 2.0**-550  # two of these bring any product of float64s to 2^-76 of overflow
 
 Last = Callable[[ir.Expr, ir.Expr], ir.Expr]
 
@@ -37,7 +40,23 @@ def add_pairs(a: State, b: State) -> State:
     return high, (a[1] + b[1]) + error
 
 
-def _compensated(inner: Reducer, length: int) -> Reducer:
+def widened_runs(terms: Terms, length: int, scales: Sequence[float] = (1, 1)) -> Reducer:
+    """A plain float64 sum of float32 runs: of `length` terms, or more if those are exact."""
+    length = max(length, min(terms.exact_run(float32), _LONGEST_LANE_RUN))
+    inner, outer = (terms.plain_sum(dtype, scales) for dtype in (float32, float64))
+    return tiled(outer, length, inner, lambda total: total.astype(float64))
+
+
+def _stack(
+    terms: Terms, work: DataType, runs: dict[DataType, int], scales: Sequence[float] = (1, 1)
+) -> Reducer:
+    """The sum of `terms`, whose first accumulator is a `work`."""
+    if work is float32:
+        inner, length = widened_runs(terms, runs[float32], scales), _LONG_RUN
+    else:
+        roomy = all(map(fits_float32, terms.operands)) or terms.exact_run(float64) >= _LONG_RUN
+        inner, length = terms.plain_sum(float64, scales), _LONG_RUN if roomy else runs[float64]
+
     def widen(total: ir.Expr) -> State:
         return total, -0.0  # adding -0 changes nothing, so it costs nothing
 
@@ -52,80 +71,69 @@ def _compensated(inner: Reducer, length: int) -> Reducer:
     return tiled(pairs, length, inner, widen)
 
 
-def _in_float32(terms: Terms) -> Reducer:
-    exact_run = int(min(2**24 * terms.quantum / terms.largest, _LONGEST_EXACT_RUN))
-    runs = tiled(
-        terms.plain_sum(float64),
-        max(exact_run, _FLOAT32_RUN),
-        terms.plain_sum(float32),
-        lambda total: total.astype(float64),
-    )
-    return _compensated(runs, _LONG_FLOAT64_RUN)
+def _first_accumulator(terms: Terms) -> DataType:
+    return float32 if all(map(is_narrow, terms.operands)) else float64
 
 
-def _in_float64(terms: Terms, scale: float = 1) -> Reducer:
-    if scale != 1:
-        return _compensated(terms.plain_sum(float64, lambda x: x * scale), _SHORT_FLOAT64_RUN)
-    roomy = all(map(fits_float32, terms.operands))
-    return _compensated(
-        terms.plain_sum(float64), _LONG_FLOAT64_RUN if roomy else _SHORT_FLOAT64_RUN
-    )
-
-
-def _is_narrow(terms: Terms) -> bool:
-    return all(fits_float32(dtype) and dtype.bits <= 16 for dtype in terms.operands)
+def _can_overflow(terms: Terms, work: DataType) -> bool:
+    return terms.largest * (_LONGEST_LANE_RUN if work is float32 else _HEADROOM) >= work.max
 
 
 def _overflowed(pair: State, count: ir.Expr) -> ir.Expr:
     return ~is_finite(pair[0] + pair[1])
 
 
-def float_sum(terms: Terms, last: Last = lambda total, count: total) -> Reducer:
-    """`last(sum, count)` in float64, for terms of one factor. `last` must be linear in the sum."""
-    if _is_narrow(terms):
-        fast, careful = then(_in_float32(terms), last), then(_in_float64(terms), last)
-        safe = terms.largest * _LONGEST_EXACT_RUN < float32.max
-    else:
-        fast = then(_in_float64(terms), last)
-        careful = then(_in_float64(terms, 1 / _HEADROOM), lambda s, n: last(s, n) * _HEADROOM)
-        safe = terms.largest * _HEADROOM < float64.max
-    return fast if safe else evolve(fast, retry=Retry(_overflowed, careful))
+def float_sum(
+    terms: Terms,
+    result: DataType,
+    initial: ir.Expr | None = None,
+    last: Last = lambda total, count: total,
+) -> Reducer:
+    """`last(initial + sum, count)`, as a float64 to be rounded to `result`. `last` is linear."""
 
+    def at_scale(work: DataType, *scales: float) -> Reducer:
+        def finish(total: ir.Expr, count: ir.Expr) -> ir.Expr:
+            for scale in scales:
+                total = total / scale if scale > 1 else total
+            shrinks = [scale for scale in scales if scale < 1]
+            if initial is not None:
+                total += math.prod(shrinks, start=initial.astype(float64))
+            return math.prod([1 / scale for scale in shrinks], start=last(total, count))
 
-def root_sum_of_squares(terms: Terms) -> Reducer:
-    """The square root of the sum of `terms`, which are squares, in float64."""
-    narrow = _is_narrow(terms)
-    work = float32 if narrow else float64
-    fast = then(_in_float32(terms) if narrow else _in_float64(terms), lambda s, _: ir.sqrt(s))
-    smallest_safe = work.limits.smallest_normal * 4
-    if terms.quantum >= smallest_safe and terms.largest * _HEADROOM < work.max:
+        return then(_stack(terms, work, _SHORT_RUN, scales), finish)
+
+    work = _first_accumulator(terms)
+    if terms.quantum < float32.limits.quantum > result.limits.quantum:
+        work = float64  # the result could show what float32 loses to underflow
+    underflows = terms.quantum < work.limits.quantum
+    fast = at_scale(work, 1, _FOOTROOM[work] if underflows else 1)
+    if not (underflows or _can_overflow(terms, work)):
         return fast
-
-    # The elements' bits tell a sum of zeros from one that has underflowed.
-    bits_seen = Reducer(
-        "bits seen",
-        identity=0,
-        lift=lambda value: ir.reinterpret(value.astype(work), work.unsigned),
-        combine=ir.build.bitwise_or,
-    )
-
-    def failed(state: State, count: ir.Expr) -> ir.Expr:
-        pair, bits = state
-        underflowed = (pair[0] < count * smallest_safe) & (bits << 1 != 0)
-        return _overflowed(pair, count) | underflowed
-
-    careful = then(_in_float64(terms), lambda s, _: ir.sqrt(s)) if narrow else _rescaled_root(terms)
-    watched = then(together(fast, bits_seen), lambda results, _: results[0])
-    return evolve(watched, retry=Retry(failed, careful))
+    if work is float32:
+        careful = at_scale(float64, 1, 1)
+    elif len(terms.operands) == 1:
+        careful = at_scale(float64, 1 / _HEADROOM)
+    else:
+        both = together(at_scale(float64, 1, 1), at_scale(float64, _FACTOR_SHRINK, _FACTOR_SHRINK))
+        careful = then(both, lambda sums, _: ir.where(is_finite(sums[0]), *sums))
+    return evolve(fast, retry=Retry(_overflowed, careful))
 
 
-def _rescaled_root(terms: Terms) -> Reducer:
-    """Right wherever the plain sum of squares overflows or underflows."""
+def root_sum_of_squares(dtype: DataType) -> Reducer:
+    """The Euclidean norm, in float64."""
+    terms = Terms([dtype], factors=(0, 0))
 
-    def last(sums: State, count: ir.Expr) -> ir.Expr:
-        magnified, shrunk = sums
-        small, large = ir.sqrt(magnified) / _SQUARE_SCALE, ir.sqrt(shrunk) * _SQUARE_SCALE
-        return ir.where(magnified < math.inf, small, large)
+    def root(work: DataType, scale: float = 1) -> Reducer:
+        return then(_stack(terms, work, _RUN_UNDER_ROOT, [scale]), lambda total, _: ir.sqrt(total))
 
-    scaled = (_in_float64(terms, scale) for scale in (_SQUARE_SCALE, 1 / _SQUARE_SCALE))
-    return then(together(*scaled), last)
+    work = _first_accumulator(terms)
+    smallest_safe = work.limits.smallest_normal * 4
+    if terms.quantum >= smallest_safe and not _can_overflow(terms, work):
+        return root(work)
+
+    def judge(pair: State, count: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        return _overflowed(pair, count), pair[0] < count * smallest_safe
+
+    if work is float32:
+        return watch_range(root(work), work, judge, root(float64))
+    return watch_range(root(work), work, judge, at_both_ends(lambda s: root(work, s), degree=1))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+from attrs import evolve
 
 from anyfold import ir
 from anyfold.datatype.exact import add_to_odd
 from anyfold.dtypes import DataType, Kind, float64, int16, int32, int64, uint64
-from anyfold.reducers.compose import tiled, together
-from anyfold.reducers.reducer import Reducer, State
+from anyfold.reducers.compose import of, then, tiled, together
+from anyfold.reducers.reducer import Reducer, Retry, State, choose
 from anyfold.reducers.results import must_fit, round_to
 from anyfold.reducers.terms import Terms
 
@@ -26,20 +29,29 @@ class Int128(NamedTuple):
         high = value.astype(int64) >> 63 if value.dtype.kind is Kind.INT else ir.const(0)
         return Int128(high, value.astype(uint64))
 
+    @staticmethod
+    def unwrap(wrapped: ir.Expr, estimate: ir.Expr) -> Int128:
+        """The integer with these low 64 bits that is nearest a float64. Huge ones saturate."""
+        low = wrapped.astype(uint64)
+        return Int128(ir.rint((estimate - low) * 2.0**-64).astype(int64), low)
+
     def plus(self, other: Int128) -> Int128:
         low = self.low + other.low
         return Int128(self.high + other.high + (low < self.low), low)
+
+    def without_low_half(self) -> Int128:
+        """This value divided by 2^32, rounded down."""
+        return Int128(self.high >> 32, (self.high.astype(uint64) << 32) | (self.low >> 32))
 
     def round_to(self, dtype: DataType) -> ir.Expr:
         """This value in `dtype`, rounded once; the call raises if it overflows an integer type."""
         if dtype.is_float:
             # Both parts are exact for any sum below 2^85.
-            upper = (self.high << 32) | (self.low >> 32).astype(int64)
+            upper = self.without_low_half().low.astype(int64)
             parts = upper.astype(float64) * 2.0**32, (self.low & _LOW_HALF).astype(float64)
             near = parts[0] + parts[1] if dtype is float64 else add_to_odd(*parts)
-            return ir.where(abs(self.high) < 2**31, near, self.high * 2.0**64 + self.low).astype(
-                dtype
-            )
+            far = self.high * 2.0**64 + self.low
+            return ir.where(self.high == upper >> 32, near, far).astype(dtype)
         value = self.low.astype(int64 if dtype.kind is Kind.INT else uint64)
         return round_to(must_fit(self.high == Int128.of(value).high, dtype, value), dtype)
 
@@ -78,3 +90,39 @@ def integer_sum(terms: Terms) -> Reducer:
         return shifted.plus(Int128.of(wrapped.astype(uint64) - shifted.low))
 
     return tiled(whole, 1 << 30, together(words, upper_halves), rebuild)
+
+
+def sum_of_wide_products(terms: Terms, last: Callable[[Int128, ir.Expr], State]) -> Reducer:
+    """`last(sum, excess)` for products that may not fit 64 bits.
+
+    The sum is exact, unless it is beyond 128 bits. Then the float64 `excess` is about that sum,
+    and otherwise it is 0.
+    """
+    magnitudes = evolve(terms, magnitudes=True).plain_sum(float64)
+    wrapping = together(terms.plain_sum(int64), magnitudes)
+    fast = then(wrapping, lambda sums, _: last(Int128.of(sums[0]), ir.const(0.0)))
+
+    def half(value: ir.Expr, upper: bool) -> ir.Expr:
+        word = value.astype(int64 if value.dtype.kind is Kind.INT else uint64)
+        return word >> 32 if upper else word.astype(uint64) & _LOW_HALF
+
+    def partial_sum(*uppers: bool) -> Reducer:
+        pairs = zip(terms.operands, uppers, strict=True)
+        word = int64 if any(upper and dtype.kind is Kind.INT for dtype, upper in pairs) else uint64
+        return of(
+            lambda a, b: half(a, uppers[0]).astype(word) * half(b, uppers[1]).astype(word),
+            integer_sum(Terms([word])),
+        )
+
+    def assemble(sums: State, count: ir.Expr) -> State:
+        lowest, left, right, highest = sums
+        middle = lowest.without_low_half().plus(left).plus(right)
+        upper = middle.without_low_half().plus(highest)
+        total = Int128(upper.low.astype(int64), (middle.low << 32) | (lowest.low & _LOW_HALF))
+        fits = abs(upper.round_to(float64)) < 2.0**62  # with room for an initial value
+        saturated = Int128(ir.const(2**62), total.low), upper.round_to(float64) * 2.0**64
+        return last(*choose(fits, (total, 0.0), saturated))
+
+    parts = (partial_sum(a, b) for a in (False, True) for b in (False, True))
+    careful = then(together(*parts), assemble)
+    return evolve(fast, retry=Retry(lambda sums, _: sums[1] >= 2.0**62, careful))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from anyfold import ir
-from anyfold.dtypes import DataType, Kind, float64, int64, uint64
+from anyfold.dtypes import DataType, float64, int64, uint64
 from anyfold.reducers.compose import tiled
+from anyfold.reducers.integer_sum import Int128
 from anyfold.reducers.reducer import Reducer, State
-from anyfold.reducers.results import is_finite, must_fit, round_to
+from anyfold.reducers.results import is_finite
 
 _FRACTION_BITS = 52
 _BIAS = 1023
@@ -45,14 +46,20 @@ def _normalise(state: State) -> State:
     return significand, exponent + state[1]
 
 
-def float_product(dtype: DataType) -> Reducer:
+def float_product(dtype: DataType, initial: ir.Expr | None = None) -> Reducer:
     """A float64 product with an exponent of its own."""
+
+    def finish(state: State) -> ir.Expr:
+        if initial is not None:
+            state = _multiply(state, _split(initial.astype(float64)))
+        return scale_by_power_of_two(*state)
+
     whole = Reducer(
         "product",
         identity=(1, 0),
         lift=lambda value: _split(value.astype(float64)),
         combine=lambda a, b: _normalise(_multiply(a, b)),
-        finish=lambda state: scale_by_power_of_two(*state),
+        finish=finish,
     )
     reach = max(math.log2(dtype.limits.magnitude), -math.log2(dtype.limits.quantum), 1)
     if (length := int(_SAFE_EXPONENT / reach)) > 1:
@@ -64,19 +71,17 @@ def float_product(dtype: DataType) -> Reducer:
     return tiled(whole, _LONGEST_RUN, loose, _normalise)
 
 
-def integer_product(dtype: DataType, result: DataType) -> Reducer:
-    """The exact product. A float64 estimate beside it tells whether it has wrapped."""
-    word = int64 if dtype.kind is Kind.INT and result.kind is Kind.INT else uint64
+def integer_product(initial: ir.Expr | None = None) -> Reducer:
+    """The exact product, as an Int128. A float64 estimate beside it tells how far it wrapped."""
 
-    def finish(state: State) -> ir.Expr:
-        wrapped, estimate = state
-        # Wrapping moves a value by 2^64 or more. A NaN is an infinite estimate times a zero factor.
-        return round_to(must_fit(~(abs(estimate - wrapped) > 2.0**62), result, wrapped), result)
+    def lift(value: ir.Expr) -> State:
+        return value.astype(uint64), value.astype(float64)
 
-    return Reducer(
-        "product",
-        identity=(1, 1),
-        lift=lambda value: (value.astype(word), value.astype(float64)),
-        combine=lambda a, b: (a[0] * b[0], a[1] * b[1]),
-        finish=finish,
-    )
+    def combine(a: State, b: State) -> State:
+        return a[0] * b[0], a[1] * b[1]
+
+    def finish(state: State) -> Int128:
+        # A NaN is an infinite estimate times a zero factor, and unwraps to 0.
+        return Int128.unwrap(*(state if initial is None else combine(state, lift(initial))))
+
+    return Reducer("product", identity=(1, 1), lift=lift, combine=combine, finish=finish)

@@ -10,6 +10,11 @@ def fits_float32(dtype: DataType) -> bool:
     return dtype.is_float and dtypes.float32.limits.covers(dtype.limits)
 
 
+def is_narrow(dtype: DataType) -> bool:
+    """Whether the error bounds let short runs of this format be added up in float32."""
+    return fits_float32(dtype) and dtype.bits <= 16
+
+
 def real_type(*inputs: DataType) -> DataType:
     """The default format of a mean or a norm."""
     return dtypes.float32 if all(map(fits_float32, inputs)) else dtypes.float64

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from attrs import frozen
 
@@ -34,19 +34,25 @@ class Terms:
         """A power of two that divides every term. It may underflow to 0."""
         return math.prod(self.operands[k].limits.quantum for k in self.factors)
 
-    def factors_in(self, dtype: DataType, values: Sequence[ir.Expr]) -> list[ir.Expr]:
-        converted = [
-            magnitude(value, dtype) if self.magnitudes else value.astype(dtype) for value in values
-        ]
-        return [converted[k] for k in self.factors]
+    def exact_run(self, dtype: DataType) -> int:
+        """How many terms the float `dtype` is sure to add up with no error."""
+        if self.quantum < dtype.limits.quantum:
+            return 0
+        reach = min(2**dtype.limits.precision * self.quantum, dtype.max)
+        return int(reach / (self.largest or self.quantum))
 
-    def plain_sum(
-        self, dtype: DataType, scale: Callable[[ir.Expr], ir.Expr] = lambda factor: factor
-    ) -> Reducer:
-        """Adds the terms up in `dtype`, with no care for its range or precision."""
+    def plain_sum(self, dtype: DataType, scales: Sequence[float] = (1, 1)) -> Reducer:
+        """Adds the terms up in `dtype`, with no care for its range or precision.
+
+        Each operand is first multiplied by its power of two in `scales`.
+        """
 
         def step(total: ir.Expr | None, *values: ir.Expr) -> ir.Expr:
-            term, *others = map(scale, self.factors_in(dtype, values))
+            operands = [
+                scaled(magnitude(value, dtype) if self.magnitudes else value.astype(dtype), scale)
+                for value, scale in zip(values, scales, strict=False)
+            ]
+            term, *others = (operands[k] for k in self.factors)
             if others and total is not None and dtype.is_float:
                 return ir.multiply_add(term, others[0], total)
             term = term * others[0] if others else term
@@ -67,3 +73,15 @@ def magnitude(value: ir.Expr, dtype: DataType) -> ir.Expr:
         signed = value.astype(native_integer(value.dtype))
         return abs(signed).astype(signed.dtype.unsigned).astype(dtype)
     return abs(value.astype(dtype)) if value.dtype.is_float else value.astype(dtype)
+
+
+def scaled(value: ir.Expr, scale: float) -> ir.Expr:
+    """`value * scale`, which is zero only if `value` is: infinity times it must not be NaN."""
+    if scale >= 1:
+        return value if scale == 1 else value * scale
+    product, least = value * scale, ir.copysign(value.dtype.limits.quantum, value)
+    return ir.where((product == 0) & (value != 0), least, product)
+
+
+PEAK = Reducer("peak", identity=-math.inf, combine=lambda a, b: ir.where(b > a, b, a))
+"""The greatest of some native floats, in one instruction an element. NaN is passed over."""

@@ -1,0 +1,145 @@
+"""Variance, whatever the ratio of the mean to the spread.
+
+A tile adds up the deviations from a centre and their squares. The formats differ only in how near
+the mean that centre has to be. Tiles are merged by Chan's formula, with means in two words.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from anyfold import ir
+from anyfold.datatype.exact import two_sum
+from anyfold.dtypes import DataType, float32, float64
+from anyfold.reducers.compose import tiled, together
+from anyfold.reducers.float_sum import add_pairs, widened_runs
+from anyfold.reducers.reducer import Reducer, State, Tile, choose
+from anyfold.reducers.rescaling import at_both_ends, watch_range
+from anyfold.reducers.results import fits_float32, is_finite, is_narrow, native_integer
+from anyfold.reducers.terms import PEAK, Terms, scaled
+from anyfold.reducers.trace import Run
+
+_UNCENTRED_TILE = 1 << 14
+_UNCENTRED_PRECISION = 17  # that many squares of values within a few binades have an exact sum
+_CACHED_TILE_BYTES = 16 << 10  # the second pass finds these in the first-level cache
+_FLOAT64_RUN = 128  # within 2^-46
+_SHORTEST_EXACT_RUN = 32
+_LOW_HALF = (1 << 32) - 1
+# Differences between numbers above the first have squares above the second.
+_SMALL_MEAN, _SMALL_SQUARE = 2.0**-400, 2.0**-960
+
+Sums: TypeAlias = tuple[ir.Expr, ir.Expr, ir.Expr]
+"""A centre, the sum of the deviations from it, and the sum of their squares; all float64."""
+
+
+class Moments(NamedTuple):
+    size: ir.Expr
+    mean: State  # a high word and its error
+    spread: State  # likewise; the sum of the squared deviations from the mean
+
+
+def _moments(size: ir.Expr, centre: ir.Expr, total: ir.Expr, squares: ir.Expr) -> Moments:
+    # Kahan's determinant: size * squares - total^2, with no cancellation.
+    square = total * total
+    spread = (ir.fma(size, squares, -square) - ir.fma(total, total, -square)) * (1 / size)
+    offset = total / size
+    mean = add_pairs((centre, -0.0), (offset, ir.fma(-offset, size, total) / size))
+    return Moments(size, mean, (spread, -0.0))
+
+
+def _merge(a: Moments, b: Moments) -> State:
+    size = a.size + b.size
+    gap = (b.mean[0] - a.mean[0]) + (b.mean[1] - a.mean[1])
+    shift = gap * (b.size / size)
+    spread = add_pairs(a.spread, (b.spread[0] + gap * shift * a.size, b.spread[1]))
+    merged = Moments(size, two_sum(a.mean[0], a.mean[1] + shift), spread)
+    return choose(a.size == 0, b, choose(b.size == 0, a, merged))
+
+
+def _sum_exactly(terms: Terms) -> Reducer:
+    if terms.exact_run(float32) >= _SHORTEST_EXACT_RUN:
+        return widened_runs(terms, _SHORTEST_EXACT_RUN)
+    return terms.plain_sum(float64)
+
+
+def _about_zero(run: Run) -> Sums:
+    """One pass, for values with few digits: wherever these sums cancel, they are exact."""
+    powers = (_sum_exactly(Terms([run.value.dtype], factors)) for factors in ((0,), (0, 0)))
+    total, squares = run.state(together(*powers))
+    return ir.const(-0.0), total, squares
+
+
+def _about_an_element(run: Run) -> Sums:
+    """Any element is near enough to the mean, when float64 has 29 bits to spare."""
+    centre = run.state(PEAK, run.value.astype(float32)).astype(float64)
+    powers = (Terms([float64], factors).plain_sum(float64) for factors in ((0,), (0, 0)))
+    total, squares = run.state(together(*powers), run.value.astype(float64) - centre)
+    return centre, total, squares
+
+
+def _about_the_mean(scale: float, run: Run) -> Sums:
+    def in_runs(*factors: int) -> Reducer:
+        plain = Terms([float64], factors).plain_sum(float64)
+        return tiled(plain, _FLOAT64_RUN, plain, lambda total: total)
+
+    first, *rest = words = [scaled(word, scale) for word in _exact_words(run.value)]
+    estimate = functools.reduce(ir.build.add, [run.state(in_runs(0), word) for word in words])
+    centre = estimate * (1 / run.count)
+    centre = ir.rint(centre) if rest else centre  # so that the high word's deviation is exact
+    total, squares = run.state(together(in_runs(0), in_runs(0, 0)), sum(rest, first - centre))
+    return centre, total, squares
+
+
+def _exact_words(value: ir.Expr) -> list[ir.Expr]:
+    """One or two float64s that add up to `value`."""
+    if value.dtype.is_float or float64.limits.covers(value.dtype.limits):
+        return [value.astype(float64)]
+    value = value.astype(native_integer(value.dtype))
+    low = value & _LOW_HALF
+    return [(value - low).astype(float64), low.astype(float64)]
+
+
+def variance(dtype: DataType, ddof: float, *, root: bool) -> Reducer:
+    """The variance in float64, or with `root` the standard deviation."""
+
+    def finish(moments: Moments) -> ir.Expr:
+        weight = ir.where(moments.size > max(ddof, 0), 1 / (moments.size - ddof), math.nan)
+        result: ir.Expr = (moments.spread[0] + moments.spread[1]) * weight
+        return ir.sqrt(result) if root else result
+
+    def by_tiles(length: int, sums: Callable[[Run], Sums], scale: float = 1) -> Reducer:
+        def lift(value: ir.Expr) -> Moments:
+            high, *low = (scaled(word, scale) for word in _exact_words(value))
+            return Moments(ir.const(1.0), two_sum(high, low[0] if low else 0), (high - high, 0.0))
+
+        def summarise(run: Run) -> Moments:
+            return _moments(run.count.astype(float64), *sums(run))
+
+        return Reducer(
+            "variance",
+            identity=Moments(ir.const(0.0), (0, 0), (0, 0)),
+            lift=lift,
+            combine=_merge,
+            finish=finish,
+            tile=Tile(length, summarise, handles_empty=True),
+        )
+
+    def centred(scale: float) -> Reducer:
+        return by_tiles(cached, functools.partial(_about_the_mean, scale), scale)
+
+    def judge(moments: Moments, count: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        size, (mean, _), (spread, error) = moments
+        is_tiny = (spread < size * _SMALL_SQUARE) & (abs(mean) < _SMALL_MEAN)
+        return (size > 0) & ~is_finite(spread + error), is_tiny
+
+    cached, squares = _CACHED_TILE_BYTES // max(dtype.itemsize, 4), Terms([dtype], (0, 0))
+    if dtype.limits.precision <= _UNCENTRED_PRECISION and (is_narrow(dtype) or not dtype.is_float):
+        return by_tiles(_UNCENTRED_TILE, _about_zero)
+    if fits_float32(dtype):
+        return by_tiles(cached, _about_an_element)
+    if squares.quantum > _SMALL_SQUARE and squares.largest < 1 / _SMALL_MEAN:
+        return centred(1)
+    return watch_range(centred(1), float64, judge, at_both_ends(centred, degree=1 if root else 2))
