@@ -41,7 +41,9 @@ def test_hundreds_of_formats_disturb_no_program(changes):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"name": "a.b"}, "letters, digits"),
+        ({"name": "a.b"}, "no dots"),
+        ({"name": ""}, "1 to 200 characters"),
+        ({"name": "custom[x]8"}, "another spelling"),
         ({"name": "float32", "replace": True}, "native type"),
         ({"name": "bf16"}, "another spelling"),
         ({"name": "posit9"}, "already registered"),

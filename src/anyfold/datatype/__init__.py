@@ -9,7 +9,7 @@ from anyfold.datatype.declare import register
 from anyfold.datatype.extern import extern
 from anyfold.datatype.layout import NATIVE_LAYOUTS, FloatLayout, Specials
 from anyfold.datatype.lower import Lowering, decode_all, encode_scalar, evaluate, lower
-from anyfold.datatype.measure import limits_of_values
+from anyfold.datatype.measure import limits_of_values, order_of, order_of_values
 from anyfold.datatype.registry import (
     CodeOrder,
     MissingLoweringError,
@@ -19,7 +19,6 @@ from anyfold.datatype.registry import (
     get_type_registered,
     lowering,
     on_change,
-    order_of,
     wide_type,
 )
 from anyfold.datatype.rounding import Mode
@@ -49,6 +48,7 @@ __all__ = [
     "lowering",
     "on_change",
     "order_of",
+    "order_of_values",
     "register",
     "rounding",
     "wide_type",

@@ -15,7 +15,8 @@ from anyfold.dtypes.core import FIRST_CUSTOM_CODE
 
 MAX_BITS = 64
 
-_NAME = re.compile(rf"[A-Za-z_]\w{{0,{names.MAX_NAME_LENGTH - 1}}}", re.ASCII)
+# Dots part the keys of lowerings, and lone surrogates are not text.
+_NAME = re.compile(rf"[^.\0\ud800-\udfff]{{1,{names.MAX_NAME_LENGTH}}}")
 _NUMBER_KINDS = (Kind.FLOAT, Kind.INT, Kind.UINT)
 _fresh_codes = itertools.count(FIRST_CUSTOM_CODE)
 
@@ -36,8 +37,9 @@ def register(
 
     `kind` is "float" for any format of real numbers, or "int" or "uint". The rest are promises
     that make programs faster. `order` says how the codes sort. `rounding="nearest_even"` says that
-    the encode rounds as IEEE floats do, down to zero. `limits` bounds the values; without it they
-    are measured, or beyond 16 bits taken to be those of the wide type.
+    the encode rounds as IEEE floats do, down to zero. `limits` bounds the values. Without it,
+    a format of up to 16 bits has its limits and its order measured, and a wider one is taken to
+    have the limits of its wide type.
 
     With `replace`, the name starts again with no lowerings. Tensors of the old format take on the
     new meaning if the width, kind and type code stay the same, and else keep the old one.
@@ -85,8 +87,8 @@ def _new_type(name: str, code: int, bits: int, kind: Kind, kserve_name: str | No
 def _check_arguments(name: str, bits: int, code: int | None, kind: str, limits: object) -> None:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise ValueError(
-            f"a format's name has up to {names.MAX_NAME_LENGTH} letters, digits and underscores, "
-            f"and does not start with a digit: {name!r:.60}"
+            f"a format's name is text of 1 to {names.MAX_NAME_LENGTH} characters, with no dots; "
+            f"{name!r:.60} is not"
         )
     if not 1 <= bits <= MAX_BITS:
         raise ValueError(f"a format has from 1 to {MAX_BITS} bits, not {bits}")

@@ -35,6 +35,7 @@ _Expander = Callable[[Any, ir.Target], Expr]
 
 # Each operation is traced and lowered once, on variables. Its uses are copies of that template.
 _templates: dict[tuple[Any, ...], ir.Function] = {}
+_TEMPLATES_KEPT = 4096
 
 
 def lower(value: Expr, target: ir.Target) -> Expr:
@@ -118,6 +119,8 @@ class Lowering(ir.ExprMutator):
         key = (Operation.of(node), expand, self.target, *details)
         template = _templates.get(key)
         if template is None:
+            if len(_templates) >= _TEMPLATES_KEPT:
+                _templates.clear()
             template = _templates[key] = self._make_template(node, expand, key)
         result: Expr = ir.apply(template, operands)
         if result.shape != node.shape:  # the lowering ignores a tensor, but must keep its shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from attrs import define
@@ -128,10 +128,12 @@ def lowering(key: str, *, replace: bool = False) -> Callable[[_Rule], _Rule]:
             if (target, operation) in _rules and operation.name == "Cast":
                 for dtype in custom:
                     forget_lowerings(dtype, "Round")  # a shortcut for the casts as they were
-            if not names.is_defining() and not any(map(is_users, custom)):
+            alters = not names.is_defining() and not any(map(is_users, custom))
+            if alters:
                 altered.update(operation.formats)
             _rules[target, operation] = rule
-        if all(declarations[dtype].used for dtype in custom):
+        # A kernel from the disk cache uses a built-in format without looking at its lowerings.
+        if alters or all(declarations[dtype].used for dtype in custom):
             announce_change()
         return rule
 
@@ -183,17 +185,9 @@ def get_type_registered(name_or_code: str | int) -> bool:
         return False
 
 
-def order_of(dtype: DTypeLike) -> CodeOrder | None:
-    """How the low `bits` bits of a custom format's codes sort, if that was declared."""
-    of = dtypes.dtype(dtype)
-    return declaration_of(of).order if of.is_custom else None
-
-
-def _first_decoded(dtype: DataType, candidates: Iterable[DataType]) -> DataType | None:
-    for candidate in candidates:
-        if any(find_rule(kind, Operation.cast(candidate, dtype)) for kind in TARGET_KINDS):
-            return candidate
-    return None
+def has_rule(operation: Operation) -> bool:
+    """Whether any target has a lowering for `operation`."""
+    return any(find_rule(kind, operation) for kind in TARGET_KINDS)
 
 
 def value_type(dtype: DataType) -> DataType | None:
@@ -201,7 +195,8 @@ def value_type(dtype: DataType) -> DataType | None:
 
     That is its wide type, except that an integer format may decode to a native integer.
     """
-    return _first_decoded(dtype, _INTEGER_TYPES + WIDE_TYPES if dtype.is_integer else WIDE_TYPES)
+    candidates = _INTEGER_TYPES + WIDE_TYPES if dtype.is_integer else WIDE_TYPES
+    return next((each for each in candidates if has_rule(Operation.cast(each, dtype))), None)
 
 
 def wide_type(dtype: DTypeLike) -> DataType:

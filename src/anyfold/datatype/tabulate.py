@@ -5,8 +5,6 @@ That is a table of its results; or for a test such as `isnan`, a comparison of t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from anyfold import ir
@@ -32,10 +30,12 @@ def tabulate(function: Expr, code: ir.Var, bits: int, target: ir.Target) -> Expr
     values = np.broadcast_to(evaluator.run(function), codes.shape)
     if evaluator.failures:  # a table could not raise
         return function
-    candidates = [function, *(_range_tests(values, code, bits) if is_test else ())]
-    if code.dtype.itemsize == 1:
-        candidates.append(ir.lookup(_with_plain_nans(values, bits), code))
-    return min(candidates, key=lambda candidate: cost(candidate, target))
+    if is_test and (test := _range_test(values, code, bits)) is not None:
+        return test
+    if code.dtype.itemsize > 1:
+        return function
+    table = ir.lookup(_with_plain_nans(values, bits), code)
+    return table if cost(table, target) < cost(function, target) else function
 
 
 def _with_plain_nans(values: Entries, bits: int) -> Entries:
@@ -46,13 +46,13 @@ def _with_plain_nans(values: Entries, bits: int) -> Entries:
     return np.where(np.isnan(values), nans.astype(values.dtype), values)
 
 
-def _range_tests(holds: Entries, code: ir.Var, bits: int) -> Iterator[Expr]:
-    """Tests that the code, with or without its top bit, is in the one range where `holds`."""
+def _range_test(holds: Entries, code: ir.Var, bits: int) -> Expr | None:
+    """A test of the code, with or without its top bit, if `holds` over one range of it."""
     if not holds.any():
-        yield ir.const(False)
-        return
+        return ir.const(False)
     for length in (1 << bits, 1 << bits - 1):
         rows = holds.reshape(-1, length)
         members = np.flatnonzero(rows[0]).tolist()
         if np.all(rows == rows[0]) and members[-1] - members[0] == len(members) - 1:
-            yield (code & length - 1) - members[0] <= len(members) - 1
+            return (code & length - 1) - members[0] <= len(members) - 1
+    return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import threading
@@ -17,6 +16,7 @@ DTypeLike: TypeAlias = Any
 """A DataType, a name, a Python number type, or a dtype of NumPy, ml_dtypes or PyTorch."""
 
 MAX_NAME_LENGTH = 200
+_MOST_SUGGESTIONS = 8
 
 table_lock = threading.RLock()
 """Held while a format is defined, so that no thread sees it half made."""
@@ -41,6 +41,7 @@ _AMBIGUOUS = {
     "f4": "float32 to NumPy and float4_e2m1fn to safetensors",
     "f16": "float128 to NumPy and float16 to safetensors",
     "float": "float64 to NumPy and float32 to PyTorch",
+    "int": "int64 to NumPy and int32 to PyTorch",
 }
 _NUMPY_CODE = re.compile(r"[<>=|]?[iuf][1248]")
 _CUSTOM = re.compile(r"custom\[(.+)\](\d{0,3})", re.IGNORECASE | re.DOTALL | re.ASCII)
@@ -97,7 +98,8 @@ def is_defining() -> bool:
 def is_reserved(name: str) -> bool:
     """Whether `dtype` reads this name as something other than a format's own name."""
     key = name.lower()
-    return key in _aliases or key in _AMBIGUOUS or _NUMPY_CODE.fullmatch(key) is not None
+    is_pattern = any(pattern.fullmatch(key) for pattern in (_NUMPY_CODE, _CUSTOM))
+    return is_pattern or key in _aliases or key in _AMBIGUOUS
 
 
 def dtype(spec: DTypeLike) -> DataType:
@@ -113,14 +115,16 @@ def dtype(spec: DTypeLike) -> DataType:
     if isinstance(getattr(spec, "dtype", None), DataType):  # a format's definition
         return dtype(spec.dtype)
     if type(spec).__module__ == "torch" and type(spec).__name__ == "dtype":
-        return _parse(str(spec).removeprefix("torch."))
+        return _parse(str(spec))
     if not isinstance(spec, np.dtype | type):
         raise TypeError(f"expected a dtype or the name of one, not {spec!r:.60}")
     numpy_type = np.dtype(spec)
     if numpy_type.kind in "SUT":
         return string
-    if (found := find(numpy_type.name)) is None:
-        raise TypeError(f"{numpy_type} is not a real number format that float64 can hold")
+    # Libraries that extend NumPy give the format's name to the scalar type, if not to the dtype.
+    found = find(numpy_type.name) or find(numpy_type.type.__name__)
+    if found is None or found.itemsize != numpy_type.itemsize:
+        raise TypeError(f"{numpy_type} is not a known format of real numbers that float64 can hold")
     return found
 
 
@@ -132,16 +136,26 @@ def _parse(name: str) -> DataType:
     if _NUMPY_CODE.fullmatch(name) and not name.endswith("f1"):
         return dtype(np.dtype(name))
     if match := _CUSTOM.fullmatch(name):
-        found = _parse(match[1])
-        if match[2] and int(match[2]) != found.bits:
-            raise ValueError(f"{found} has {found.bits} bits, not the {match[2]} of {name!r}")
+        stem, bits = match.groups()
+        found = find(stem) or find(stem + bits) or _parse(stem)
+        if bits and int(bits) != found.bits:
+            raise ValueError(f"{found} has {found.bits} bits, not the {bits} of {name!r}")
         return found
-    if (known := find(name)) is not None:
+    if (known := find(name.removeprefix("torch."))) is not None:
         return known
-    spellings = {*_types, *_aliases, *_examples}
-    nearest = difflib.get_close_matches(name.lower(), spellings, cutoff=0.5)
+    nearest = _nearest(name.lower())
     advice = f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
     raise ValueError(f"unknown dtype {name!r}{advice}")
+
+
+def _nearest(key: str) -> list[str]:
+    """The spellings that `key` is the first word of, or else those that are most like it."""
+    import difflib  # slow to import, and needed only for a mistake
+
+    with table_lock:
+        spellings = sorted({*_types, *_aliases, *_examples} - _AMBIGUOUS.keys())
+    longer = [spelling for spelling in spellings if spelling.startswith(f"{key}_")]
+    return longer[:_MOST_SUGGESTIONS] or difflib.get_close_matches(key, spellings, cutoff=0.5)
 
 
 for _native in (*NATIVE, string):
@@ -150,6 +164,7 @@ for _native in (*NATIVE, string):
         add_aliases(_native.name, f"{'i' if _native.kind is Kind.INT else 'u'}{_native.bits}")
     elif _native.is_float:
         add_aliases(_native.name, f"f{_native.bits}", f"fp{_native.bits}")
+add_aliases("bool", "bool_")
 add_aliases("float16", "half")
 add_aliases("float32", "single")
 add_aliases("float64", "double")

@@ -94,13 +94,10 @@ class Float(Format):
 
     def _register(self, *, replace: bool) -> DataType:
         layout = self.layout
-        plain_sign = layout.signed and layout.specials is not Specials.UNSIGNED_ZERO
-        order = "sign_magnitude" if plain_sign else None if layout.signed else "unsigned"
         dtype = datatype.register(
             self.name,
             layout.bits,
-            # Flushed subnormals have many codes for zero, which would not tie.
-            order=order if layout.subnormals or not layout.zero else None,
+            order=_order(layout),
             rounding="nearest_even" if layout.subnormals else None,
             limits=layout.limits,
             kserve_name=_KSERVE_NAMES.get(self.name),
@@ -111,7 +108,7 @@ class Float(Format):
         self._lower("Cast.{}.float64", self.encode)
         for real in dict.fromkeys((self.wide, dtypes.float64)):
             self._lower(f"Round.{{}}.{real}", self.round)
-        if plain_sign:
+        if layout.signed and layout.specials is not Specials.UNSIGNED_ZERO:
             sign, rest = layout.sign_mask, layout.magnitude_mask
             self._lower("Call.intrin.neg.{}", lambda code: code ^ sign)
             self._lower("Call.intrin.abs.{}", lambda code: code & rest)
@@ -138,6 +135,13 @@ class Float(Format):
     def _isnan(self, code: Expr) -> Expr:
         layout = self.layout
         return code & layout.magnitude_mask > layout.max_code + layout.has_infinity
+
+
+def _order(layout: FloatLayout) -> str | None:
+    """Codes must tie just where values do: at the two zeros, but not among flushed subnormals."""
+    if layout.signed:
+        return "sign_magnitude" if layout.subnormals else None
+    return "unsigned" if layout.subnormals or not layout.zero else None
 
 
 def _check_widths(exponent_bits: int, mantissa_bits: int) -> None:

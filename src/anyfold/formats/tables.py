@@ -68,8 +68,8 @@ class Table(Format):
         return len(self.values) == 1 << self.bits
 
     def _register(self, *, replace: bool) -> DataType:
-        rises = self._is_full and bool(np.all(self.values[:-1] < self.values[1:]))
-        order, limits = "unsigned" if rises else None, self.limits
+        limits = self.limits
+        order = datatype.order_of_values(self.values) if self._is_full else None
         dtype = datatype.register(self.name, self.bits, order=order, limits=limits, replace=replace)
         self._lower(f"Cast.{wide_type_for(limits)}.{{}}", self.decode)
         self._lower("Cast.{}.float32", self.encode)
