@@ -14,6 +14,8 @@ import anyfold
 from anyfold.backend.machine import emit, host_target
 from anyfold.runtime import jit
 
+PACKAGE = Path(anyfold.__file__).parent
+
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX signals")
 
 # Each body runs once for each %task, and gives a %status.
@@ -106,9 +108,9 @@ def address_of(function):
     return ctypes.cast(function, ctypes.c_void_p).value
 
 
-def run_script(script, **environment):
+def run_script(script, package=PACKAGE, **environment):
     """Run Python code, which must end cleanly, and give what it printed."""
-    folders = [Path(anyfold.__file__).parents[1], Path(__file__).parents[2]]
+    folders = [package.parent, Path(__file__).parents[2]]
     preamble = """
         import ctypes, os, signal, threading
         import numpy as np

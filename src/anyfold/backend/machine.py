@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-import subprocess
 import sys
 import threading
 from contextlib import closing
-from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -147,7 +145,9 @@ def _try_in_another_process(target: Target) -> None:
     LLVM cannot be asked which CPUs and features it knows. Given a wrong name it prints a warning,
     and often aborts afterwards.
     """
-    folder = str(Path(llvmlite.__file__).parent.parent)
+    import subprocess  # slow to import, and seldom needed
+
+    folder = os.path.dirname(os.path.dirname(llvmlite.__file__))
     arguments = (folder, target.triple, target.cpu, _feature_flags(target))
     trial = subprocess.run(
         [sys.executable, "-I", "-S", "-W", "ignore", "-c", _TRIAL_COMPILATION, *arguments],

@@ -57,7 +57,7 @@ def remembered(find_key: Callable[[], bytes | None], make: Callable[[], Value]) 
         known: Value = pickle.loads(payload)
         return known
     value = make()
-    if find_key() == key and sources.stamp() == sources.STAMP_AT_IMPORT:
+    if find_key() == key:
         with contextlib.suppress(OSError, RecursionError):
             _write(path, pickle.dumps(value))
     return value

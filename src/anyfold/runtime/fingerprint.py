@@ -9,19 +9,24 @@ from __future__ import annotations
 import enum
 import functools
 import hashlib
+import re
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from types import CellType, FunctionType, NoneType
-from typing import Any
+from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
 from anyfold import ir
 from anyfold.datatype import registry
 from anyfold.dtypes import DataType
 
-_PLAIN = frozenset({NoneType, bool, int})
-_TRUSTED_PACKAGES = ("anyfold", "builtins", "ml_dtypes", "numpy")
+_WORD = re.compile(r"\w+")
+_TRUSTED_PACKAGES = ("anyfold", "builtins", "functools", "ml_dtypes", "numpy")
+
+
+_Parts: TypeAlias = Callable[[Any], str | Iterable[object]]
 
 
 class _Foreign(Exception):
@@ -37,7 +42,7 @@ def fingerprint(value: object, *, lowered: bool = False) -> bytes | None:
     if not lowered and registry.altered:
         return None
     try:
-        description = _Describer(() if lowered else tuple(registry.users_names))(value)
+        description = _Describer(set() if lowered else registry.users_names)(value)
     except (_Foreign, RecursionError):
         return None
     return hashlib.sha256(description.encode()).digest()
@@ -46,61 +51,47 @@ def fingerprint(value: object, *, lowered: bool = False) -> bytes | None:
 class _Describer:
     """Writes a value as text from which it could be rebuilt."""
 
-    def __init__(self, users_names: tuple[str, ...]) -> None:
+    def __init__(self, users_names: Set[str]) -> None:
         self._users_names = users_names
         self._seen: dict[int, tuple[str, object]] = {}  # holds each, so that its id is not reused
 
     def __call__(self, value: Any) -> str:
         kind = type(value)
-        if kind in _PLAIN:
-            return hex(value) if kind is int else repr(value)
-        if kind is tuple:
-            return self._all(value)
-        if kind.__hash__ is not object.__hash__:
-            return _class_name(kind) + self._contents(value)
+        if kind is int:
+            return hex(value)
+        if kind is NoneType or kind is bool:
+            return repr(value)
         # Where equality is identity, as for variables, it matters which objects are the same.
-        if id(value) in self._seen:
-            return self._seen[id(value)][0]
-        self._seen[id(value)] = f"#{len(self._seen)}", value
-        return _class_name(kind) + self._contents(value)
-
-    def _all(self, values: Iterable[object]) -> str:
-        return f"({','.join([self(value) for value in values])})"
-
-    def _contents(self, value: Any) -> str:
-        if isinstance(value, ir.Node):
-            return self._all(value.field_values())
-        if isinstance(value, enum.Enum | DataType):
-            return self._text(value.name)
-        if isinstance(value, np.generic):
-            return self._all([value.dtype, value.tobytes()])
-        if isinstance(value, set | frozenset):
-            return repr(sorted(map(self, value)))
-        if isinstance(value, ir.Extern):  # its address is this process's alone
+        if kind.__hash__ is object.__hash__:
+            if id(value) in self._seen:
+                return self._seen[id(value)][0]
+            self._seen[id(value)] = f"#{len(self._seen)}", value
+        name, take_apart = _reader(kind)
+        parts = take_apart(value)
+        if not isinstance(parts, str):
+            return f"{name}({','.join([self(part) for part in parts])})"
+        if self._users_names and not self._users_names.isdisjoint(_WORD.findall(parts.lower())):
             raise _Foreign
-        if hasattr(type(value), "__attrs_attrs__"):
-            return self._all(getattr(value, name) for name in _attribute_names(type(value)))
-        for kind, parts in _PARTS.items():
-            if isinstance(value, kind):
-                found = parts(value)
-                return self._text(found) if isinstance(found, str) else self._all(found)
-        raise _Foreign
-
-    def _text(self, text: str) -> str:
-        if any(name in text.lower() for name in self._users_names):
-            raise _Foreign
-        return ascii(text)
+        return name + ascii(parts)
 
 
 @functools.lru_cache(maxsize=512)
+def _reader(kind: Any) -> tuple[str, _Parts]:
+    """The name of a class, and what gives the text or the parts of its instances."""
+    for base, take_apart in _PARTS.items():
+        if issubclass(kind, base):
+            return _class_name(kind), take_apart
+    # An Extern's address is this process's alone.
+    if not attrs.has(kind) or kind is ir.Extern:
+        raise _Foreign
+    names = [field.name for field in attrs.fields(kind)]
+    return _class_name(kind), lambda record: [getattr(record, name) for name in names]
+
+
 def _class_name(kind: type) -> str:
     if str(kind.__module__).partition(".")[0] not in _TRUSTED_PACKAGES:
         raise _Foreign
     return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _attribute_names(kind: Any) -> list[str]:
-    return [field.name for field in kind.__attrs_attrs__]
 
 
 def _function_parts(function: FunctionType) -> Iterable[object]:
@@ -112,17 +103,22 @@ def _function_parts(function: FunctionType) -> Iterable[object]:
     return *place, function.__closure__, function.__defaults__, function.__kwdefaults__
 
 
-_PARTS: dict[type, Callable[[Any], str | Iterable[object]]] = {
+_PARTS: dict[type, _Parts] = {
+    ir.Node: lambda node: node.field_values(),
+    ir.Target: lambda it: repr((it.kind, it.triple, it.cpu, sorted(it.features))),
+    DataType: lambda dtype: dtype.name,
+    enum.Enum: lambda member: member.name,
+    np.generic: lambda scalar: (scalar.dtype, scalar.tobytes()),
+    np.dtype: lambda dtype: (dtype.str, dtype.name),
     str: str,
     type: _class_name,
-    bytes: lambda value: hashlib.sha256(value).hexdigest(),
-    float: lambda value: struct.pack("d", value).hex(),
+    bytes: lambda data: hashlib.sha256(data).hexdigest(),
+    float: lambda number: struct.pack("d", number).hex(),
     tuple: tuple,
     list: tuple,
     dict: dict.items,
-    slice: lambda value: (value.start, value.stop, value.step),
-    np.dtype: lambda value: (value.str, value.name),
-    functools.partial: lambda value: (value.func, value.args, value.keywords),
+    slice: lambda part: (part.start, part.stop, part.step),
+    functools.partial: lambda call: (call.func, call.args, call.keywords),
     FunctionType: _function_parts,
     CellType: lambda cell: [cell.cell_contents],
 }
