@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from attrs import frozen
 
 from anyfold import dtypes, ir
-from anyfold.dtypes import DataType, Kind
+from anyfold.dtypes import DataType
 from anyfold.ir.expr import INTRINSICS
 from anyfold.ir.target import TARGET_KINDS
 
@@ -103,8 +103,8 @@ def _parse_operation(parts: list[str]) -> Operation:
 
 def _parse_format(name: str) -> DataType:
     dtype = dtypes.float32 if name == "float" else dtypes.dtype(name)
-    if dtype.kind is Kind.STRING:
-        raise ValueError(f"{dtype} is not a number format")
+    if dtype not in dtypes.NUMBERS:
+        raise ValueError(f"{dtype} is not a number format of single elements")
     return dtype
 
 

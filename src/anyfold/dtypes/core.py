@@ -21,6 +21,7 @@ class Kind(enum.StrEnum):
     UINT = "uint"
     FLOAT = "float"
     STRING = "string"
+    BLOCK = "block"  # codes and scales: a layout of tensors, which no scalar has
 
 
 @frozen

@@ -30,10 +30,10 @@ class Group:
 
 
 ALL = Group("all dtypes", lambda t: True)
-NUMBERS = Group("number formats", lambda t: t.kind is not Kind.STRING)
+NUMBERS = Group("number formats", lambda t: t.kind not in (Kind.STRING, Kind.BLOCK))
 FLOATS = Group("real formats", lambda t: t.is_float)
 INTEGERS = Group("integers", lambda t: t.is_integer)
 SIGNED_INTEGERS = Group("signed integers", lambda t: t.kind is Kind.INT)
 UNSIGNED_INTEGERS = Group("unsigned integers", lambda t: t.kind is Kind.UINT)
-NATIVE_TYPES = Group("native types", lambda t: not t.is_custom)
+NATIVE_TYPES = Group("native types", lambda t: not t.is_custom and t.kind is not Kind.BLOCK)
 CUSTOM_TYPES = Group("custom formats", lambda t: t.is_custom)
