@@ -90,10 +90,10 @@ def _is_tensor(node: ir.Node) -> TypeGuard[ir.Expr]:
 
 
 def _can_sink(node: ir.Node) -> TypeGuard[ir.View]:
-    """A view that stretches a scalar or an axis of length 1 has nothing to pass down to."""
-    if isinstance(node, ir.AxisView):
+    """Not a Repeat, whose value is best computed once; nor what stretches a single element."""
+    if isinstance(node, ir.Slice):
         return node.value.shape[node.axis] != 1
-    return isinstance(node, ir.View) and node.value.ndim > 0
+    return isinstance(node, ir.Rearrange | ir.Reshape) and node.value.ndim > 0
 
 
 def _lets_through(node: ir.Node, chains: Sequence[_Chain]) -> bool:
@@ -139,6 +139,6 @@ def _view_operand(operand: ir.Expr, view: ir.View) -> ir.Expr:
         return operand
     missing = view.value.ndim - operand.ndim
     aligned = rearrange(operand, [*[None] * missing, *range(operand.ndim)])
-    if isinstance(view, ir.AxisView) and aligned.shape[view.axis] == 1:
+    if isinstance(view, ir.Slice) and aligned.shape[view.axis] == 1:
         return operand
     return apply_view(view, aligned)

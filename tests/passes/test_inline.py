@@ -5,7 +5,7 @@ from anyfold import ir
 from anyfold.ops.reductions import reduce
 from anyfold.passes.inline import inline
 from anyfold.reducers import Reducer
-from tests.passes.front import run, tensor
+from tests.passes.front import lower, run, tensor
 
 X = np.arange(4, dtype=np.float32)
 
@@ -52,3 +52,9 @@ def test_the_functions_of_a_fold_stay_but_are_inlined_into():
 def test_references_must_be_lowered_first():
     with pytest.raises(ir.CompilerError, match="lower_references"):
         inline(ir.function(lambda x: ir.ref(x, ir.read), "int8"))
+
+
+@pytest.mark.parametrize("body", [ir.Option.some, ir.RefCreate, lambda x: ir.Function([], x)])
+def test_only_tensors_can_be_returned(body):
+    with pytest.raises(ir.IRTypeError, match="returns tensors or tuples of them"):
+        lower(ir.function(lambda x: (x, body(x)), "int8"))

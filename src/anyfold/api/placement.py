@@ -51,10 +51,23 @@ class Placer(ir.ExprFunctor):
         self.nests, self.lengths = nests, lengths
         first = WORKSPACE + 1 + len(arguments)
         self.buffers = {(id(node), field): first + k for k, (node, field) in enumerate(outputs)}
+        self.row_major: set[int] = set()
+        self.needless_copies = {id(node) for node, _ in outputs if self.write_in_place(node)}
         self.launches: list[Launch] = []
         self.workspace_bytes = 0
         for param, array in arguments.items():
             self.remember(param, array)
+
+    def write_in_place(self, node: ir.Map) -> bool:
+        """If `node` only copies out a reshaped result, have that result made in its buffer."""
+        match node.operands:
+            case [ir.Reshape(ir.TupleGetItem(ir.Map() as source, field)) as view]:
+                is_copy = self.nests[node] == _copier(view.dtype) and view.shape == node.space
+                if is_copy and (id(source), field) not in self.buffers:
+                    self.buffers[id(source), field] = self.buffers[id(node), 0]
+                    self.row_major.add(id(source))
+                    return True
+        return False
 
     def reserve(self, size: int) -> int:
         """The offset of `size` bytes of the workspace."""
@@ -118,18 +131,23 @@ class Placer(ir.ExprFunctor):
     def visit_map(self, node: ir.Map) -> list[Strided]:
         space, nest = self.real(node.space), self.nests[node]
         operands: list[Strided] = [self(operand) for operand in node.operands]
+        if id(node) in self.needless_copies:
+            return operands
         for operand, array in zip(node.operands, operands, strict=True):
             extents = zip(operand.shape, array.shape, space, strict=True)
             if any(declared != 1 and own != wanted for declared, own, wanted in extents):
                 raise ValueError(f"shapes {array.shape} and {space} do not broadcast")
-        order = memory_order(len(space), operands)
+        order = memory_order(len(space), [] if id(node) in self.row_major else operands)
         results = []
         for field, result in enumerate(node):
             shape, size = self.real(result.shape), result.dtype.itemsize
             buffer = self.buffers.get((id(node), field), WORKSPACE)
             offset = self.reserve(math.prod(shape) * size) if buffer == WORKSPACE else 0
             results.append(dense(buffer, offset, shape, order, size))
-        self.launch(nest, space, node.axes, order, operands, results)
+        if node.run:
+            self.launch_runs(node, space, operands, results)
+        else:
+            self.launch(nest, space, node.axes, order, operands, results)
         return results
 
     def launch(
@@ -146,6 +164,47 @@ class Placer(ir.ExprFunctor):
             loops = find_loops(space, axes, order, arrays, nest.traits)
             layout = classify(loops, arrays, len(operands), nest.traits)
             self.launches.append(Launch(nest, layout, loops, arrays))
+
+    def launch_runs(
+        self, node: ir.Map, space: Sequence[int], operands: list[Strided], results: list[Strided]
+    ) -> None:
+        """One launch for the whole runs, and one for a short last run."""
+        (axis,), run = node.axes, node.run
+        whole, rest = divmod(space[axis], run)
+        spread = [_with_axis(x, axis, space[axis], x.strides[axis], run) for x in results]
+        for first, count, length in ((0, whole, run), (whole, min(rest, 1), rest)):
+            arrays = [_in_runs(x, axis, run, first, count, length) for x in (*operands, *spread)]
+            cut = (*space[:axis], count, length, *space[axis + 1 :])
+            order = memory_order(len(cut), arrays[: len(operands)])
+            self.launch(
+                self.nests[node],
+                cut,
+                [axis + 1],
+                order,
+                arrays[: len(operands)],
+                arrays[len(operands) :],
+            )
+
+
+def _in_runs(array: Strided, axis: int, run: int, first: int, count: int, length: int) -> Strided:
+    """`count` runs from the `first` on, as an axis of their own before that of their elements."""
+    stride, repeat = array.strides[axis], array.repeats[axis]
+    if repeat % run == 0:
+        strides, repeats = (stride, 0), (repeat // run, 1)
+    elif run % repeat == 0:
+        strides, repeats = (run // repeat * stride, stride), (1, repeat)
+    else:
+        raise ValueError(f"runs of {run} do not line up with blocks of {repeat}")
+
+    def put(values: tuple[int, ...], pair: tuple[int, int]) -> tuple[int, ...]:
+        return (*values[:axis], *pair, *values[axis + 1 :])
+
+    return array._replace(
+        offset=array.offset + first * run // repeat * stride,
+        shape=put(array.shape, (count, length)),
+        strides=put(array.strides, strides),
+        repeats=put(array.repeats, repeats),
+    )
 
 
 @functools.cache
