@@ -20,9 +20,9 @@ from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, plus, times
 from anyfold.passes.layout import Layout, Schedule, Traits, sweeps_in
 from anyfold.passes.loops import widths
-from anyfold.passes.loops.frame import Frame, Span
+from anyfold.passes.loops.frame import Ahead, Frame, Span
 from anyfold.passes.loops.rows import Cell, Row, Rows, State
-from anyfold.passes.loops.schedules import Across, Along, Panel
+from anyfold.passes.loops.schedules import LOOKAHEAD_BYTES, Across, Along, Panel
 from anyfold.passes.partition import GRANULE, PANEL_GRANULE
 
 _PANEL_BYTES = 4096  # of each operand's row: a page, which is as far as prefetchers look
@@ -113,6 +113,8 @@ class _Kernel:
             yield panel.row(0)
             return
         for row in panel.each_real(self.direct_lanes()):
+            if short_row := self.frame.layout.short_row:
+                row.ahead = Ahead(rows=self.frame.elements_in(LOOKAHEAD_BYTES) // short_row)
             row.read_short_rows()
             yield row
 
@@ -124,8 +126,7 @@ class _Kernel:
         lanes = min(widths.fold_lanes(sweep.fold, sweep.elements, target) for sweep in sweeps)
         if short_row is None:
             return min(lanes, PANEL_GRANULE)
-        narrowest = min((x.dtype.itemsize for x in self.nest.function.params), default=4)
-        return min(lanes, max(16 // narrowest, widths.modest_lanes(target)))
+        return min(lanes, max(self.frame.elements_in(16), widths.modest_lanes(target)))
 
     def write_results(self, rows: Rows, results: Sequence[ir.Expr]) -> None:
         frame, per_row = self.frame, self.nest.row_results

@@ -87,6 +87,7 @@ class _Widen(ir.ExprMutator):
     def __init__(self, loop: ir.Lanes, multiples: _Multiples) -> None:
         self.count, self.multiples = loop.count, multiples
         self.remember(loop.var, _ramp(0, range(loop.count)))
+        self.halves: dict[tuple[ir.Expr, int], ir.Expr] = {}
         self.is_active: ir.Expr | None = None
         if loop.active is not None:
             self.is_active = ir.LT(self(loop.var), self.spread(loop.active))
@@ -159,8 +160,15 @@ class _Widen(ir.ExprMutator):
         return self.visit_expr(node)
 
     def visit_shuffle(self, node: ir.Shuffle) -> ir.Expr:
-        (position,), length = node.indices, node.value.lanes
-        return ir.Shuffle(self(node.value), range(position, length * self.count, length))
+        # Halve the lanes' rows step by step: their other positions share those steps.
+        (position,), length, value = node.indices, node.value.lanes, self(node.value)
+        while length % 2 == 0:
+            length //= 2
+            side, position = divmod(position, length)
+            starts = range(side * length, value.lanes, 2 * length)
+            half = ir.Shuffle(value, [start + k for start in starts for k in range(length)])
+            value = self.halves.setdefault((value, side), half)
+        return value if length == 1 else ir.Shuffle(value, range(position, value.lanes, length))
 
     def visit_check(self, node: ir.Check) -> ir.Expr:
         holds, value = self(node.condition), self(node.value)
@@ -238,7 +246,8 @@ class _WidenStatements(ir.StmtFunctor):
             if reach <= count * max(_WIDEST_SPREAD, node.count) and (
                 active is None or needed is not None
             ):
-                whole = ir.Load(node.of, node.pointer, offset, reach, needed)
+                ahead = None if node.ahead is None else self.uniform(node.ahead)
+                whole = ir.Load(node.of, node.pointer, offset, reach, needed, ahead)
                 if node.count > 1 or elements == list(range(count)):
                     return whole
                 return ir.Shuffle(self.code.let("spread", whole), elements)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from attrs import evolve, frozen
 
@@ -31,6 +32,16 @@ class Span:
         return plus(self.start, times(k, self.step))
 
 
+class Ahead(NamedTuple):
+    """Where a loop will read a while from now, so that memory can be asked for it early."""
+
+    rows: Index = 0
+    positions: Index = 0
+
+
+NOW = Ahead()
+
+
 class Frame:
     """The arguments of one kernel, made as they are asked for, and the code being written."""
 
@@ -41,7 +52,6 @@ class Frame:
         self.operands = {param: k for k, param in enumerate(function.params)}
         self.index = ir.Var("index", dtypes.int64)  # stands for the position in hand
         self.stack_bytes = 0
-        self.work = 0.0  # instructions an element, roughly
 
         depths = range(len(layout.accesses[0].strides))
         extents: list[Index] = [self.integer(f"extent{depth}") for depth in depths]
@@ -55,6 +65,10 @@ class Frame:
 
     def address(self, name: str, dtype: DataType) -> ir.Var:
         return self.arguments.setdefault(name, pointer(name, dtype))
+
+    def elements_in(self, size: int) -> int:
+        """How many elements of the narrowest operand fill `size` bytes."""
+        return size // min((x.dtype.itemsize for x in self.operands), default=4)
 
     @property
     def row_length(self) -> Index:
@@ -76,13 +90,20 @@ class Frame:
             terms.append(times(over(counter, access.repeats[depth]), step))
         return plus(*terms)
 
-    def read(self, variable: ir.Var, counters: Sequence[Index], count: int = 1) -> ir.Expr:
+    def read(
+        self, variable: ir.Var, counters: Sequence[Index], count: int = 1, ahead: Ahead = NOW
+    ) -> ir.Expr:
         array, dtype = self.operands[variable], variable.dtype
         access, offset = self.layout.accesses[array], self.offset(array, counters)
         if not access.in_memory:
             return ir.as_expr(plus(self.integer(f"array{array}"), offset))
         held = dtype.unsigned if access.swapped else dtype
-        return self.code.load(held, self.address(f"array{array}", dtype), offset, count)
+        steps: list[Index] = [0] * len(access.strides)
+        steps[self.layout.kept_loops - 1], steps[-1] = ahead
+        distance = self.offset(array, steps)
+        hint = None if isinstance(distance, int) and not distance else ir.as_expr(distance)
+        source = self.address(f"array{array}", dtype)
+        return self.code.let("v", ir.Load(held, source, ir.as_expr(offset), count, None, hint))
 
     def native_order(self, variable: ir.Var, value: ir.Expr) -> ir.Expr:
         if not self.layout.accesses[self.operands[variable]].swapped:

@@ -15,7 +15,7 @@ from attrs import frozen
 from anyfold import ir
 from anyfold.dtypes import DataType
 from anyfold.ir.writer import Index, plus, times
-from anyfold.passes.loops.frame import Frame, Span
+from anyfold.passes.loops.frame import NOW, Frame, Span
 
 _PAIRWISE_LEVELS = 64
 
@@ -120,6 +120,7 @@ class Row(Rows):
     def __init__(self, frame: Frame, counters: Sequence[Index], slot: Index) -> None:
         super().__init__(frame)
         self.counters, self.slot = counters, slot
+        self.ahead = NOW
         self.whole_rows: dict[ir.Var, ir.Expr] = {}
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
@@ -180,7 +181,7 @@ class Row(Rows):
             packed = access.strides[-2:] == (size * (layout.short_row or 0), size)
             if layout.short_row and packed and access.in_memory and access.repeats[-2:] == (1, 1):
                 self.whole_rows[variable] = self.frame.read(
-                    variable, self.counters, layout.short_row
+                    variable, self.counters, layout.short_row, self.ahead
                 )
 
     def evaluate(
@@ -215,7 +216,7 @@ class _Read(ir.ExprMutator):
         if variable in self.row.whole_rows and isinstance(self.position, int):
             value: ir.Expr = ir.Shuffle(self.row.whole_rows[variable], [self.position])
         else:
-            value = frame.read(variable, self.counters)
+            value = frame.read(variable, self.counters, ahead=self.row.ahead)
         return frame.native_order(variable, value)
 
 

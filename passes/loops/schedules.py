@@ -10,12 +10,15 @@ from anyfold import ir
 from anyfold.ir.writer import Index, over, plus, times
 from anyfold.passes.layout import inside, sweeps_in
 from anyfold.passes.loops import widths
-from anyfold.passes.loops.frame import Frame, Span
+from anyfold.passes.loops.frame import Ahead, Frame, Span
 from anyfold.passes.loops.rows import Row, Rows, State
 from anyfold.passes.partition import PANEL_GRANULE
 
 LONGEST_LANE_TILE = 256
 """Along a row, each lane has tiles of its own up to this length. Longer ones span the lanes."""
+
+LOOKAHEAD_BYTES = 4096
+"""About what memory delivers in the time that it takes to answer."""
 
 _STREAMS = 16  # how many places in memory a processor can read from at full speed
 _CACHED_STREAMS = 64  # how many strips of a panel stay in cache until they are read again
@@ -88,10 +91,18 @@ class Across(Panel):
         lanes = min(widths.fold_lanes(fold, elements, self.frame.target), PANEL_GRANULE)
         length = _STREAMS // fold.tile_length * fold.tile_length if fold.tile_length else _STREAMS
         for piece in self.frame.pieces(span, length):
-            for row in self.each_real(lanes):
-                held = row.hold(state)
+            for first, lane in self.vectors(self.count, lanes):
+                row = self.row(plus(first, lane))
+                held, row.ahead = row.hold(state), self.ahead(first, length)
                 row.advance(fold, elements, piece, held)
                 row.assign(state, held)
+
+    def ahead(self, first: Index, length: int) -> Ahead:
+        """Further across the panel, or from its edge at the start of the next piece."""
+        rows = self.frame.elements_in(2 * LOOKAHEAD_BYTES // _STREAMS)
+        wraps = ir.as_expr(plus(first, rows) >= self.count)
+        rows_on = ir.where(wraps, ir.minimum(rows - ir.as_expr(self.count), 0), rows)
+        return Ahead(self.code.let("rows", rows_on), self.code.let("on", ir.where(wraps, length, 0)))
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
         lanes = min(widths.map_lanes(values, self.frame.target), PANEL_GRANULE)
@@ -132,7 +143,9 @@ class Along(Panel):
                 yield slot
 
     def lane_row(self, slot: Index, lane: Index) -> Row:
-        return self.row(lane % self.interleaved if self.interleaved > 1 else slot)
+        row = self.row(lane % self.interleaved if self.interleaved > 1 else slot)
+        row.ahead = Ahead(positions=self.frame.elements_in(LOOKAHEAD_BYTES) // self.interleaved)
+        return row
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
         rows = self.interleaved

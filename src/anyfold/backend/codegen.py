@@ -135,6 +135,9 @@ class Generator(ir.StmtFunctor):
         address, active = self.address(node)
         if node.pointer in self.on_stack:
             return memory.load_in_pieces(self.code, address, node.of, node.count, self.target)
+        if node.ahead is not None:
+            later = self.code.at(address, self(node.ahead))
+            memory.prefetch(self.code, later, node.count * node.of.itemsize)
         return memory.load(self.code, address, node.of, node.count, active, self.target)
 
     def visit_store(self, node: ir.Store) -> None:

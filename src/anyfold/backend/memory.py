@@ -24,6 +24,9 @@ from anyfold.backend.builder import (
 )
 from anyfold.dtypes import DataType
 
+_CACHE_LINE = 64
+_READ_DATA_INTO_ALL_CACHES = 0, 3, 1
+
 
 def load(
     code: Builder, address: Value, dtype: DataType, count: int, active: Value, target: ir.Target
@@ -58,6 +61,12 @@ def store(
         code.store(value, spill, align=1)
         args = [address, spill, code.mul(active, I64(dtype.itemsize)), I1(0)]
         code.intrinsic("memcpy", ll.VoidType(), args, [POINTER, POINTER, I64])
+
+
+def prefetch(code: Builder, address: Value, size: int) -> None:
+    for offset in range(0, size, _CACHE_LINE):
+        args = [code.at(address, I64(offset)), *map(I32, _READ_DATA_INTO_ALL_CACHES)]
+        code.intrinsic("prefetch", ll.VoidType(), args, [POINTER])
 
 
 def _pieces(code: Builder, address: Value, dtype: DataType, count: int) -> tuple[int, list[Value]]:

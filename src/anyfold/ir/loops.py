@@ -21,7 +21,8 @@ class Load(Expr):
     """`count` neighbouring elements from `offset`.
 
     With `active`, only that many (at least 1) are read, and the other lanes hold anything.
-    A Load stands only as the value of a Bind, which fixes when it happens.
+    A Load stands only as the value of a Bind, which fixes when it happens. `ahead` is a hint that
+    memory that many bytes further on will be loaded soon. It may point anywhere.
     """
 
     of: DataType
@@ -29,6 +30,7 @@ class Load(Expr):
     offset: Expr
     count: int = 1
     active: Expr | None = None
+    ahead: Expr | None = None
 
     def infer_type(self) -> Type:
         rules.expect(self.offset, dtypes.int64, "a Load's offset")
