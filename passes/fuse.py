@@ -25,6 +25,7 @@ Placement: TypeAlias = tuple[int | None, ...]
 class Space(NamedTuple):
     shape: ir.Shape
     axes: tuple[int, ...]
+    run: int = 0
 
     @property
     def has_several_rows(self) -> bool:
@@ -44,7 +45,7 @@ class Source(NamedTuple):
 
     @property
     def space(self) -> Space:
-        return Space(tuple(self.reduce.space), tuple(self.reduce.axes))
+        return Space(tuple(self.reduce.space), tuple(self.reduce.axes), self.reduce.run)
 
     def lies_at(self, placement: Placement) -> bool:
         """Whether it lines up with its own rows inside a tensor with this placement."""
@@ -85,7 +86,7 @@ def _as_source(node: ir.Expr) -> Source | None:
         return inner._replace(placement=tuple(None if k is None else own[k] for k in node.axes))
     if isinstance(node, ir.TupleGetItem) and isinstance(reduce := node.tuple_value, ir.Reduce):
         axes = [k for k in range(len(reduce.space)) if reduce.keepdims or k not in reduce.axes]
-        placement = tuple(None if k in reduce.axes or reduce.space[k] == 1 else k for k in axes)
+        placement = tuple(None if n == 1 else k for k, n in zip(axes, node.shape, strict=True))
         return Source(reduce, node.index, placement)
     return None
 
@@ -157,7 +158,7 @@ class _Fuser:
             operands.append(apply_view(ir.Rearrange(value, axes), value))
         function = ir.Function(list(nest.inputs), body)
         per_row = sum(root.per_row for root in roots)
-        results = ir.Map(function, operands, space.shape, space.axes, per_row)
+        results = ir.Map(function, operands, space.shape, space.axes, per_row, space.run)
         views = [rearrange(results[k], root.placement) for k, root in enumerate(roots)]
         self.done.update((root.value, view) for root, view in zip(roots, views, strict=True))
         return views
