@@ -1,0 +1,46 @@
+"""Moving loaded integers into the high halves of lanes twice as wide, as decoding bfloat16 does.
+
+One shuffle does what an extension and a shift would. LLVM does not find it by itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from llvmlite import ir as ll
+
+from anyfold import ir
+from anyfold.backend.builder import I8, Builder, Value, constants, llvm_type, vector_of
+
+_ZERO_BYTE = 0x80  # as the index of a byte shuffle
+
+
+def into_high_halves(
+    code: Builder, node: ir.Binary, emit: Callable[[ir.Expr], Value], target: ir.Target
+) -> Value | None:
+    """The value of `node`, if it is such a shift of whole registers, on a processor that gains."""
+    match node:
+        case ir.ShiftLeft(ir.Cast(wide, narrow), ir.Broadcast(ir.IntImm(_, places))):
+            is_exact = narrow.dtype.is_integer and 2 * narrow.dtype.bits == 2 * places == wide.bits
+        case _:
+            return None
+    width = target.vector_bytes
+    if not is_exact or width < 32 or node.lanes * wide.itemsize % width:
+        return None
+    value, lanes = emit(narrow), node.lanes
+    if not isinstance(value, ll.LoadInstr):  # LLVM may cancel the shift against what came before
+        return None
+    if width == 64:
+        halves = code.lanes(value, [half for lane in range(lanes) for half in (lanes, lane)])
+    else:
+        count = width // wide.itemsize
+        parts = [code.resize(value, count, start) for start in range(0, lanes, count)]
+        halves = code.concatenate([_spread(code, part, narrow.dtype.itemsize) for part in parts])
+    return code.bitcast(halves, llvm_type(wide, lanes))
+
+
+def _spread(code: Builder, part: Value, size: int) -> Value:
+    """AVX2 shuffles within 16 bytes, but a load copies them to both halves of a register free."""
+    twice = code.bitcast(code.concatenate([part, part]), vector_of(I8, 32))
+    order = [k for at in range(0, 16, size) for k in (*[_ZERO_BYTE] * size, *range(at, at + size))]
+    return code.intrinsic("x86.avx2.pshuf.b", twice.type, [twice, constants(I8, tuple(order))])
