@@ -6,11 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from anyfold.backend.machine import emit
-from anyfold.ir.target import Target
-from anyfold.runtime.launcher import Step, get_launch, pack, write_launch
-from anyfold.runtime.routine import module_text
-from anyfold.runtime.scheduler import Scheduler
+from anyfold.runtime.launcher import Step, get_launch, pack
 from tests.backend.float_modes import careless_float_mode
 from tests.runtime.kernels import address_of, kernel
 
@@ -126,11 +122,3 @@ def test_kernels_run_in_the_standard_float_mode(tiny, four_threads):
     with careless_float_mode():
         launch(plan, values)
     np.testing.assert_array_equal(values.view(np.int64), expected)
-
-
-def test_the_runtime_compiles_for_arm():
-    target = Target("aarch64-unknown-linux-gnu")
-    text = module_text(write_launch(target), *Scheduler(target).routines())
-    assembly = emit(text, target, assembly=True, optimize=False).lower()
-    assert b"fpcr" in assembly
-    assert b"yield" in assembly

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -32,9 +34,15 @@ class Output(NamedTuple):
     present: Callable[[Array], Any]  # makes what the user gets of the filled array
 
 
+def _require_addressable(size: int) -> None:
+    if size > sys.maxsize:
+        raise MemoryError(f"cannot allocate {size:,} bytes")
+
+
 def _output(array: Strided, dtype: DataType) -> Output:
     known = numpy_dtype(dtype)
     held = dtype.numpy if known is None else known
+    _require_addressable(math.prod(array.shape) * held.itemsize)
     axes = [axis for axis, extent in enumerate(array.shape) if extent != 1]
     order = sorted(axes, key=lambda axis: -array.strides[axis])
     allocate: Callable[[], Array] = functools.partial(np.empty, array.shape, held)
@@ -70,6 +78,7 @@ class Plan:
         self._kernels: list[MachineKernel] = []  # held, as their code lives only while they do
         self._work = 0.0
         steps = [step for launch in placer.launches for step in self._steps(launch, placer, target)]
+        _require_addressable(placer.workspace_bytes)
         self._packed = pack(steps, placer.workspace_bytes, tiny=self._work < _WORK_PER_THREAD)
         self._launch = get_launch()
 
@@ -103,6 +112,8 @@ class Plan:
         kernel = machine_kernel(nest, layout, target)
         params, failures, _, widest_panel, state_bytes, cost = kernel.interface
         cut = partition(loops, layout, nest.traits, widest_panel, pool.get_num_threads())
+        if cut.elements > sys.maxsize:
+            raise ValueError(f"too many elements to count in 64 bits: {cut.elements:,}")
         tasks = cut.panels * cut.chunks
         # The cost is that of vector code, but a task may have the use of only one lane.
         polls = cut.elements * cost * target.vector_bytes / 4 > _LONGEST_UNWATCHED_TASK * tasks
