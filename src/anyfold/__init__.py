@@ -5,7 +5,8 @@ import anyfold.runtime.sources  # noqa: F401 (notes the files' times before any 
 # isort: split
 from anyfold import datatype, dtypes, formats, ir
 from anyfold.api.bits import bits, from_bits
-from anyfold.api.compiled import Compiled, Kernel, compile, jit
+from anyfold.api.casts import cast
+from anyfold.api.compiled import Kernel
 from anyfold.api.functions import (
     absmax,
     all,
@@ -13,7 +14,6 @@ from anyfold.api.functions import (
     argabsmax,
     argmax,
     argmin,
-    cast,
     count_nonzero,
     dot,
     logsumexp,
@@ -29,6 +29,7 @@ from anyfold.api.functions import (
     sum,
     var,
 )
+from anyfold.api.jit import Compiled, compile, jit
 from anyfold.api.tensor import Tensor
 from anyfold.backend.machine import host_target
 from anyfold.dtypes import DataType, dtype

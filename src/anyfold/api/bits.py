@@ -2,26 +2,138 @@
 
 from __future__ import annotations
 
+import math
+import numbers
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+import anyfold  # for `cast`, which is built on this module and so is reached at call time
 from anyfold import dtypes
-from anyfold.api.operands import as_operand
-from anyfold.api.tensor import Tensor, numpy_dtype
-from anyfold.dtypes import DTypeLike
+from anyfold.api.operands import as_operand, codes_of, format_of
+from anyfold.api.pytorch import is_torch, to_torch
+from anyfold.api.stored import Array, Stored
+from anyfold.api.tensor import Tensor, values_of
+from anyfold.dtypes import DataType, DTypeLike
+from anyfold.formats import Block, Table
+from anyfold.formats.family import definition_of
+from anyfold.ops.blocks import NIBBLE, Storage
 
 
-def bits(x: Any) -> np.ndarray[Any, Any]:
-    """The codes of `x`, as unsigned integers that share its memory."""
-    _, (array,) = as_operand(x)
-    return array.view(np.dtype(f"u{array.itemsize}").newbyteorder(array.dtype.byteorder))
+def bits(x: Any) -> Any:
+    """The codes of `x`, as unsigned integers that share its memory. Packed codes stay packed."""
+    return to_torch(codes_of(x)) if is_torch(x) else codes_of(x)
 
 
-def from_bits(codes: Any, dtype: DTypeLike) -> Any:
-    """An array of format `dtype` that shares its memory with the integers `codes`."""
-    of, array = dtypes.dtype(dtype), np.asarray(codes)
-    if array.dtype.kind not in "iu" or array.itemsize != of.itemsize:
-        raise TypeError(f"the codes of {of} are {of.unsigned}, not {array.dtype}")
-    known = numpy_dtype(of)
-    return Tensor(bits(array), of) if known is None else array.view(known)
+def from_bits(
+    codes: Any,
+    dtype: DTypeLike,
+    *,
+    scales: Any = None,
+    tensor_scale: Any = None,
+    shape: int | Sequence[int] | None = None,
+    packing: str | None = None,
+) -> Any:
+    """An array of format `dtype` that shares its memory with the integers `codes`.
+
+    A block format takes `scales`, in their own format or as its codes. Four-bit codes lie two to a
+    byte along the last axis if there are scales or a `packing`, or if `shape` leaves no choice.
+    """
+    of, operand = dtypes.dtype(dtype), as_operand(codes)
+    element = of.element if isinstance(of, Block) else of
+    raw = _codes(operand, element, "codes")
+    wanted = None if shape is None else _shape(shape)
+    if isinstance(operand, Tensor) and operand.dtype is element:
+        wanted, packing = wanted or operand.shape, packing or operand.packing
+    elif operand.dtype.kind not in "iu":
+        packing = packing or "none"  # ml_dtypes gives each value a byte
+    elif of.bits == NIBBLE and wanted is not None and math.prod(wanted) > raw.size:
+        packing = packing or "low_first"
+    storage = Storage.of(of, raw.ndim if wanted is None else len(wanted), packing)
+    if wanted is None:
+        wanted = tuple(n * 2 if k == storage.packed_axis else n for k, n in enumerate(raw.shape))
+
+    needs = {"scales": isinstance(of, Block), "tensor_scale": len(storage.factors) > 2}
+    arrays = [raw]
+    for (name, needed), given in zip(needs.items(), (scales, tensor_scale), strict=True):
+        if needed != (given is not None):
+            raise TypeError(f"{of} {'needs' if needed else 'has no'} {name}=")
+        if needed:
+            arrays.append(_scale_codes(given, storage.factors[len(arrays)], name))
+    stored = fitted(Stored(storage, wanted, tuple(arrays)))
+    _check_range(stored, signed=operand.dtype.kind == "i")
+    if not storage.is_plain:
+        return Tensor.of(stored)
+    values = values_of(stored.arrays[0], of)
+    return to_torch(values) if is_torch(codes) else values
+
+
+def fitted(stored: Stored) -> Stored:
+    """`stored`, with its arrays viewed in the shapes that its values need. Raises if they differ."""
+    storage, shape, arrays = stored
+    views = []
+    names = "codes", "scales", "tensor_scale"
+    for name, array, of, need in zip(
+        names, arrays, storage.factors, storage.shapes(shape), strict=False
+    ):
+        if array.dtype.kind != "u" or array.itemsize != of.itemsize:
+            raise TypeError(f"the {name} of {storage.dtype} are {of.unsigned}, not {array.dtype}")
+        if not _is_regrouping(array.shape, need):
+            raise ValueError(
+                f"{name} of shape {array.shape} do not fit {storage.dtype} values of shape {shape}, "
+                f"which need {need}"
+            )
+        views.append(array.reshape(need))
+    return stored._replace(arrays=tuple(views))
+
+
+def _is_regrouping(given: tuple[int, ...], need: Any) -> bool:
+    """Whether `given` is `need` itself, or has its axes split or joined, but in no other order."""
+    if len(given) == len(need) or math.prod(given) != math.prod(need):
+        return bool(given == need)
+    cuts = [{math.prod(shape[:k]) for k in range(len(shape) + 1)} for shape in (given, need)]
+    return cuts[0] <= cuts[1] or cuts[1] <= cuts[0]
+
+
+def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
+    lengths = tuple(map(operator.index, np.atleast_1d(shape).tolist()))
+    if any(length < 0 for length in lengths):
+        raise ValueError(f"the shape {lengths} has a negative length")
+    return lengths
+
+
+def _codes(operand: Array | Tensor, of: DataType, name: str) -> Array:
+    given = format_of(operand)
+    if given is not of and not (
+        given.is_integer and not given.is_custom and given.itemsize == of.itemsize
+    ):
+        raise TypeError(f"{name} in {of} must be given as {of} or as {of.unsigned}, not {given}")
+    return codes_of(operand)
+
+
+def _scale_codes(scales: Any, of: DataType, name: str) -> Array:
+    """Python's numbers are values, and so is any single number for the tensor scale."""
+    is_python = isinstance(scales, list | tuple | numbers.Real) and not hasattr(scales, "dtype")
+    operand = as_operand(scales)
+    if is_python or (math.prod(operand.shape) == 1 and not of.is_custom):
+        operand = operand if format_of(operand) is of else as_operand(anyfold.cast(operand, of))
+    return _codes(operand, of, name)
+
+
+def _check_range(stored: Stored, *, signed: bool) -> None:
+    """Raise for a code that the format does not have, which only a narrow one needs reading for."""
+    storage, _, (codes, *_) = stored
+    element = storage.factors[0]
+    table = definition_of(element)
+    count = len(table.values) if isinstance(table, Table) else 1 << element.bits
+    if storage.packed_axis is not None or count == 1 << 8 * codes.itemsize or not codes.size:
+        return
+    least = -count // 2 if signed and table is not None and not isinstance(table, Table) else 0
+    view = codes.view(codes.dtype.str.replace("u", "i")) if least else codes
+    if not least <= int(view.min()) <= int(view.max()) < count:
+        advice = "; pass packing= if two share a byte" if element.bits == NIBBLE else ""
+        raise ValueError(
+            f"codes from {view.min()} to {view.max()} are outside {element}, which has {count}{advice}"
+        )

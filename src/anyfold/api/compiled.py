@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
+
+import numpy as np
 
 from anyfold import datatype, dtypes, ir
-from anyfold.api.operands import Array, as_operand
+from anyfold.api.operands import as_operand
+from anyfold.api.parameters import Signature, Weak, signature_of
 from anyfold.api.program import Geometry, Program
+from anyfold.api.pytorch import is_torch, to_torch
+from anyfold.api.stored import Array
+from anyfold.api.tensor import Argument, Tensor
 from anyfold.backend.machine import emit, host_target
-from anyfold.dtypes import DataType
 from anyfold.passes.pipeline import Pass, Stages
-from anyfold.passes.specialise import specialise
 from anyfold.runtime.dispatch import Dispatcher
 
 _PLANS_KEPT = 1024
+_NUMBER_TYPES = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
 
-Signature: TypeAlias = tuple[ir.TensorType, ...]
-Argument: TypeAlias = tuple[DataType | None, Any, tuple[int, ...], tuple[int, ...]]
-"""A format if NumPy's dtype does not tell it; then that dtype, the shape and the strides."""
-
-_all_compiled: weakref.WeakSet[Compiled] = weakref.WeakSet()
+_all_specialisers: weakref.WeakSet[Specialiser] = weakref.WeakSet()
 
 
-class Compiled:
-    """A program that can be called on arrays. It compiles on first use for each kind of argument.
+class Specialiser:
+    """Keeps a program for each signature and set of options, and a plan for each geometry.
 
-    `write(signature, options)` gives the function for arguments of those types. Its dimensions
-    are names, or 1.
+    `write(signature, options)` gives the program's function. It is called only if the disk cache
+    does not know the outcome, so it must depend on nothing else.
     """
 
     def __init__(
@@ -46,58 +46,50 @@ class Compiled:
         )
         self._check_dtype: Dispatcher[Any] = Dispatcher(name, lambda dtype: bool, dtypes.NUMBERS)
         self.runner = functools.lru_cache(maxsize=_PLANS_KEPT)(self._runner)
-        _all_compiled.add(self)
-
-    def __call__(self, *args: Any) -> Any:
-        return self.call(None, args)
+        _all_specialisers.add(self)
 
     def call(self, options: Hashable, args: Sequence[Any]) -> Any:
-        arguments, arrays = _describe(args)
-        return self.runner(options, *arguments)(*arrays)
+        arguments, arrays, has_torch = describe(args)
+        result = self.runner(options, *arguments)(*arrays)
+        return to_torch(result) if has_torch else result
 
-    def specialize(self, *args: Any) -> Kernel:
-        """What a call with these arguments would run."""
-        arguments, _ = _describe(args)
-        return Kernel(self, self._program(None, arguments), [Geometry(*a[1:]) for a in arguments])
+    def program(self, options: Hashable, arguments: Sequence[Argument]) -> Program:
+        signature = signature_of(arguments)
+        for parameter in signature:
+            self._check_dtype.lookup(parameter.dtype)
+        program: Program = self._programs(signature, options)
+        return program
 
     def forget(self) -> None:
         self._programs.clear()
         self.runner.cache_clear()
 
     def _runner(self, options: Hashable, *arguments: Argument) -> Callable[..., Any]:
-        return self._program(options, arguments).plan([Geometry(*a[1:]) for a in arguments]).run
-
-    def _program(self, options: Hashable, arguments: Sequence[Argument]) -> Program:
-        types, names = [], dict[tuple[int, int], str]()
-        for position, (form, held, shape, _) in enumerate(arguments):
-            dtype = form or dtypes.dtype(held)
-            self._check_dtype.lookup(dtype)
-            # Axes that broadcasting will match share a name, which lets their loops fuse.
-            dims = [
-                1
-                if length == 1
-                else names.setdefault((axis, length), f"n{position}_{axis + len(shape)}")
-                for axis, length in enumerate(shape, -len(shape))
-            ]
-            types.append(ir.TensorType(tuple(dims), dtype))
-        program: Program = self._programs(tuple(types), options)
-        return program
+        """A function of the arguments' arrays, which gives the result."""
+        return self.program(options, arguments).plan(geometries(arguments)).run
 
     def _build(self, signature: Signature, options: Hashable) -> Callable[[], Program]:
         target = host_target() if self._target is None else self._target
-        program = Program(self._write(signature, options), target, self._passes)
+        program = Program(functools.partial(self._write, signature, options), target, self._passes)
         return lambda: program
 
 
 class Kernel:
     """A function as compiled for certain arguments, open to inspection."""
 
-    def __init__(self, function: Compiled, program: Program, arrays: Sequence[Geometry]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], program: Program, arguments: Sequence[Argument]
+    ) -> None:
         self._function, self._program = function, program
-        self._launches = program.place(arrays)[0].launches
+        self._launches = program.place(geometries(arguments))[0].launches
 
-    def __call__(self, *args: Any) -> Any:
-        return self._function(*args)
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._function(*args, **keywords)
+
+    def __repr__(self) -> str:
+        params = ", ".join(f"{x.name}: {x.type}" for x in self._program.function.params)
+        name, nests = getattr(self._function, "__name__", "function"), len(self._launches)
+        return f"<Kernel {name}({params}): {nests} loop nest{'s' * (nests != 1)}>"
 
     def _modules(self, stages: Stages | None = None) -> list[str]:
         target = self._program.target
@@ -122,13 +114,36 @@ class Kernel:
         return "\n".join(emit(text, target, assembly=True).decode() for text in self._modules())
 
 
-def _describe(args: Sequence[Any]) -> tuple[list[Argument], list[Array]]:
-    arguments, arrays = [], []
+def describe(
+    args: Sequence[Any], *, weak: bool = False
+) -> tuple[list[Argument], list[Array], bool]:
+    """What a plan is chosen by, the arrays that it runs on, and whether any was PyTorch's.
+
+    With `weak`, a Python number has no format of its own.
+    """
+    arguments: list[Argument] = []
+    arrays: list[Array] = []
+    has_torch = False
     for value in args:
-        form, (array,) = as_operand(value)
-        arguments.append((form, array.dtype, array.shape, array.strides))
-        arrays.append(array)
-    return arguments, arrays
+        if type(value) is not np.ndarray:
+            if weak and (held := _NUMBER_TYPES.get(type(value))) is not None:
+                arguments.append((Weak.NUMBER, held, (), ()))
+                arrays.append(np.array(value, held))
+                continue
+            if type(value) is not Tensor:
+                has_torch |= is_torch(value)
+                value = as_operand(value)
+            if isinstance(value, Tensor):
+                arguments.append(value.argument)
+                arrays += value.arrays
+                continue
+        arguments.append((None, value.dtype, value.shape, value.strides))
+        arrays.append(value)
+    return arguments, arrays, has_torch
+
+
+def geometries(arguments: Sequence[Argument]) -> list[Geometry]:
+    return [Geometry(*each[k : k + 3]) for each in arguments for k in range(1, len(each), 3)]
 
 
 def _check_target(target: ir.Target | str) -> ir.Target | None:
@@ -141,44 +156,14 @@ def _check_target(target: ir.Target | str) -> ir.Target | None:
 
 
 def _forget_all() -> None:
-    for each in list(_all_compiled):
+    for each in list(_all_specialisers):
         each.forget()
 
 
 datatype.on_change(_forget_all)
 
 
-def compile(
-    function: ir.Function, *, target: ir.Target | str = "llvm", passes: Iterable[Pass] = ()
-) -> Compiled:
-    """Make an IR function callable on arrays of any shape that fits its parameters.
-
-    `passes` are functions from Function to Function. They run once types are known.
-    """
-    if not isinstance(function, ir.Function):
-        raise TypeError(f"compile takes an ir.Function, not {function!r:.60}; jit takes Python's")
-
-    def write(signature: Signature, options: None) -> ir.Function:
-        shapes = [tuple(1 if n == 1 else 2 for n in each.shape) for each in signature]  # type: ignore[union-attr]
-        types = [ir.TensorType(s, each.dtype) for s, each in zip(shapes, signature, strict=True)]
-        return specialise(function, types)
-
-    return Compiled("a compiled function", write, target, passes)
-
-
-def jit(
-    function: Callable[..., Any] | None = None,
-    *,
-    target: ir.Target | str = "llvm",
-    passes: Iterable[Pass] = (),
-) -> Any:
-    """Compile a Python function of arrays, by running it once on IR variables."""
-    if function is None:
-        return functools.partial(jit, target=target, passes=passes)
-    names = list(inspect.signature(function).parameters)
-
-    def write(signature: Signature, options: None) -> ir.Function:
-        params = [ir.Var(names[min(k, len(names) - 1)], each) for k, each in enumerate(signature)]
-        return ir.Function(params, ir.as_expr(function(*params)))
-
-    return functools.update_wrapper(Compiled(function.__name__, write, target, passes), function)
+class Compiled(Specialiser):
+    def __init__(self, name, write):
+        types = lambda signature: tuple(ir.TensorType(x.shape, x.dtype) for x in signature)
+        super().__init__(name, lambda signature, options: write(types(signature), options))

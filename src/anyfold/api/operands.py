@@ -1,29 +1,44 @@
-"""What users pass, as NumPy arrays that share its memory."""
+"""What users pass, as NumPy arrays or Tensors that share its memory."""
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from anyfold import dtypes
+from anyfold.api.pytorch import from_torch, is_torch
+from anyfold.api.stored import Array
 from anyfold.api.tensor import Tensor
 from anyfold.dtypes import DataType
 
-Array: TypeAlias = np.ndarray[Any, Any]
 
-
-def as_operand(value: Any) -> tuple[DataType | None, tuple[Array, ...]]:
-    """The format of `value`, or None if its array's dtype tells it; and the arrays that hold it."""
-    if type(value) is np.ndarray:
-        return None, (value,)
-    if isinstance(value, Tensor):
-        return value.dtype, (value.codes,)
-    if np.ma.is_masked(value) if isinstance(value, np.ndarray) else False:
+def as_operand(value: Any) -> Array | Tensor:
+    if type(value) is np.ndarray or isinstance(value, Tensor):
+        return value
+    if is_torch(value):
+        return from_torch(value)
+    if isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise TypeError("only reductions take masked arrays; use .filled() or .compressed()")
-    return None, (np.asarray(value),)
+    array = np.asarray(value)
+    if array.dtype.kind == "O":
+        raise TypeError(f"expected an array of real numbers of one format, not {value!r:.60}")
+    return array
+
+
+def is_array(value: Any) -> bool:
+    """Whether `value` has memory of its own, so that a result could be written to it."""
+    return isinstance(value, np.ndarray | Tensor) or is_torch(value)
 
 
 def format_of(value: Any) -> DataType:
-    form, arrays = as_operand(value)
-    return form or dtypes.dtype(arrays[0].dtype)
+    return dtypes.dtype(as_operand(value).dtype)
+
+
+def codes_of(value: Any) -> Array:
+    """The codes of `value`, as unsigned integers that share its memory."""
+    operand = as_operand(value)
+    if isinstance(operand, Tensor):
+        return operand.codes
+    unsigned = np.dtype(dtypes.dtype(operand.dtype).unsigned.name)
+    return operand.view(unsigned if operand.dtype.isnative else unsigned.newbyteorder())

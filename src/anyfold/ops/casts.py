@@ -1,9 +1,14 @@
-"""Casts with a choice of rounding and overflow."""
+"""Casts with a choice of rounding and overflow, to scalar formats and to block-scaled ones."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from anyfold import dtypes, ir
+from anyfold.datatype import Mode
 from anyfold.dtypes import DTypeLike
+from anyfold.formats import Block
+from anyfold.ops.blocks import Storage, exact_values, quantise
 from anyfold.reducers.random import random_bits
 
 
@@ -15,18 +20,39 @@ def cast(
     rounding: str | None = None,
     overflow: str | None = None,
     seed: ir.Expr | int | None = None,
+    scales: Any = None,
+    tensor_scale: Any = None,
+    packing: str | None = None,
 ) -> ir.Expr:
     """`x` in another format, rounded once."""
-    to = dtypes.dtype(dtype)
-    mode = None if rounding is None else ir.Rounding(rounding)
-    random = None
-    if mode is ir.Rounding.STOCHASTIC:
-        random = random_bits(seed, ir.Iota(x.shape))
-    elif seed is not None:
-        raise ValueError("seed= is for rounding='stochastic'")
+    to, x = dtypes.dtype(dtype), ir.as_expr(x)
+    mode = _mode(rounding, overflow, seed, x.shape)
+    if isinstance(to, Block):
+        if mode.overflow not in (None, ir.Overflow.SATURATE):
+            raise ValueError(f"the elements of {to} saturate, so overflow={overflow!r} is refused")
+        storage = Storage.of(to, x.ndim, packing)
+        given = [None if each is None else ir.as_expr(each) for each in (scales, tensor_scale)]
+        return quantise(x, storage, Mode(mode.rounding, None, mode.random), *given)
+    if not (scales is None and tensor_scale is None and packing is None):
+        raise TypeError(f"scales=, tensor_scale= and packing= are for block formats, not for {to}")
     if to.is_integer and x.dtype is not to:
         # Unlike astype, a cast treats the integers as it does every other format.
-        mode, overflow = mode or ir.Rounding.NEAREST_EVEN, overflow or ir.Overflow.SATURATE
-    if mode is None and overflow is None:
+        defaults = ir.Rounding.NEAREST_EVEN, ir.Overflow.SATURATE
+        mode = Mode(mode.rounding or defaults[0], mode.overflow or defaults[1], mode.random)
+    if mode.is_default and to is dtypes.float32:
         return x.astype(to)
-    return ir.Cast(to, x, mode, None if overflow is None else ir.Overflow(overflow), random)
+    return exact_values(x).astype(to) if mode.is_default else mode.cast(exact_values(x), to)
+
+
+def _mode(
+    rounding: str | None, overflow: str | None, seed: ir.Expr | int | None, shape: ir.Shape
+) -> Mode:
+    chosen = None if rounding is None else ir.Rounding(rounding)
+    random = None
+    if chosen is ir.Rounding.STOCHASTIC:
+        random = random_bits(
+            ir.as_expr(seed) if isinstance(seed, ir.Expr) else seed, ir.Iota(shape)
+        )
+    elif seed is not None:
+        raise ValueError("seed= is for rounding='stochastic'")
+    return Mode(chosen, None if overflow is None else ir.Overflow(overflow), random)

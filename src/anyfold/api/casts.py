@@ -1,0 +1,59 @@
+"""`af.cast`."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from anyfold import dtypes, ir, ops
+from anyfold.api.calls import run, shortcut
+from anyfold.api.jit import jit
+from anyfold.api.operands import as_operand, codes_of, format_of
+from anyfold.api.tensor import values_of
+from anyfold.dtypes import DTypeLike
+from anyfold.formats import Block
+
+_quantise = jit(ops.cast)
+
+
+def cast(
+    x: Any,
+    dtype: DTypeLike,
+    *,
+    rounding: str | None = None,
+    overflow: str | None = None,
+    seed: int | None = None,
+    scales: Any = None,
+    tensor_scale: Any = None,
+    packing: str | None = None,
+) -> Any:
+    """`x` in another format, rounded once.
+
+    A block format computes its scales from `x`, unless `scales` and `tensor_scale` give them.
+    """
+    to = dtypes.dtype(dtype)
+    key: Any = np.uint64(int(seed) % 2**64) if isinstance(seed, numbers.Integral) else seed
+    mode = {"rounding": rounding, "overflow": overflow}
+    if isinstance(to, Block) or not (scales is None and tensor_scale is None and packing is None):
+        if isinstance(to, Block) and scales is not None:
+            scales = _scale_values(scales, to)
+        x = x if isinstance(x, ir.Expr) else as_operand(x)
+        given = {"seed": key, "scales": scales, "tensor_scale": tensor_scale}
+        return _quantise(x, to, packing=packing, **mode, **given)
+    if type(x) is np.ndarray and seed is None:
+        return shortcut(ops.cast, ("x",), (None, x.dtype, x.shape, x.strides), dtype=to, **mode)(x)
+    if x is None:
+        raise TypeError("x must be an array, not None")
+    return run(ops.cast, {"x": x, "seed": key}, dtype=to, **mode)
+
+
+def _scale_values(scales: Any, block: Block) -> Any:
+    """Unsigned integers as wide as a custom scale format are its codes, as in `from_bits`."""
+    if isinstance(scales, ir.Expr):
+        return scales
+    operand = as_operand(scales)
+    if block.scale.is_custom and format_of(operand) is block.scale.unsigned:
+        return values_of(codes_of(operand), block.scale)
+    return operand

@@ -1,0 +1,94 @@
+"""What a traced function returns, as tensors for a program to compute, and back again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from anyfold import ir
+from anyfold.api.operands import codes_of
+from anyfold.api.stored import Stored
+from anyfold.api.tensor import Tensor
+from anyfold.ir.node import node
+from anyfold.ir.types import evaluate_dim
+from anyfold.ops.blocks import Scaled, Storage
+
+
+class _Blocks(NamedTuple):
+    """The place of a block-scaled result."""
+
+    storage: Storage
+    shape: ir.Shape
+
+
+class _Outline(NamedTuple):
+    """A function's result with None for each tensor. Being no plain tuple, it is no part of the IR."""
+
+    value: Any
+
+
+@node
+class Results(ir.Tuple):
+    """The tensors of a result that is more than nested tuples of them."""
+
+    outline: _Outline
+
+    @staticmethod
+    def of(returned: Any) -> ir.Expr:
+        """A function's body that computes `returned`."""
+        if returned is None:
+            raise TypeError("the function returned None; a program must return its results")
+        if _is_plain(returned):
+            return ir.as_expr(returned)
+        fields: list[ir.Expr] = []
+
+        def take(value: Any) -> _Blocks | None:
+            if not isinstance(value, Scaled):
+                fields.append(ir.as_expr(value))
+                return None
+            fields.extend(reversed(value.arrays()))  # so that the scales are there for the codes
+            return _Blocks(value.storage, value.shape)
+
+        outline = _Outline(_map(take, returned))
+        return Results(fields, outline)
+
+    @staticmethod
+    def has_blocks(body: ir.Expr) -> bool:
+        return not _is_plain(body)
+
+    def assembler(self, lengths: Mapping[str, int]) -> Callable[[tuple[Any, ...]], Any]:
+        """A function from the computed fields to the result, where dimensions have these lengths."""
+
+        def measure(place: _Blocks | None) -> _Blocks | None:
+            return place and place._replace(
+                shape=tuple(evaluate_dim(n, lengths) for n in place.shape)
+            )
+
+        def fill(place: Any, fields: Iterator[Any]) -> Any:
+            if place is None:
+                return next(fields)
+            arrays = [next(fields) for _ in place.storage.factors]
+            return Tensor.of(Stored(*place, tuple(map(codes_of, reversed(arrays)))))
+
+        def assemble(computed: tuple[Any, ...]) -> Any:
+            fields = iter(computed)
+            return _map(lambda place: fill(place, fields), outline)
+
+        outline = _map(measure, self.outline.value)
+        return assemble
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple or isinstance(value, ir.Tuple):
+        return all(map(_is_plain, value))
+    return not isinstance(value, Scaled | tuple | list | dict)
+
+
+def _map(function: Callable[[Any], Any], value: Any) -> Any:
+    """`function` of each leaf in a nest of tuples, lists and dicts."""
+    if isinstance(value, dict):
+        return {key: _map(function, each) for key, each in value.items()}
+    if isinstance(value, _Blocks) or not isinstance(value, tuple | list | ir.Tuple):
+        return function(value)
+    make = list if isinstance(value, list) else getattr(value, "_make", tuple)
+    return make([_map(function, each) for each in value])
