@@ -13,12 +13,20 @@ FORMATS = [
 ]
 
 
+def unchecked(codes, dtype):
+    """A tensor whose codes were written after `from_bits` had looked at them."""
+    memory = np.zeros_like(codes)
+    tensor = af.from_bits(memory, dtype)
+    memory[:] = codes
+    return tensor
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_decoding(name):
     of = af.dtype(name)
     words = np.random.default_rng(7).integers(0, 2**32, 5001, np.uint32)
     codes = np.append(words, [0, 1 << of.bits - 1]).astype(of.numpy)
-    assert_same(af.cast(af.from_bits(codes, of), "float64"), decode(of, codes))
+    assert_same(af.cast(unchecked(codes, of), "float64"), decode(of, codes))
 
 
 @pytest.mark.parametrize("position", range(len(FORMATS)), ids=FORMATS)
@@ -35,7 +43,7 @@ def test_a_code_outside_a_table_raises_and_nothing_else_does():
     table = af.formats.Table("three", [1, 2, 4])
     assert af.sum(af.from_bits(np.uint8([0, 1, 2, 3])[:3], table)) == 7
     with pytest.raises(ValueError, match="outside the table"):
-        af.sum(af.from_bits(np.uint8([0, 1, 3]), table))
+        af.sum(unchecked(np.uint8([0, 1, 3]), table))
 
 
 def test_no_stale_kernel_runs():

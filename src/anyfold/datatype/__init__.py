@@ -22,6 +22,7 @@ from anyfold.datatype.registry import (
     wide_type,
 )
 from anyfold.datatype.rounding import Mode
+from anyfold.datatype.twins import offer_twins
 from anyfold.dtypes import Limits
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "limits_of_values",
     "lower",
     "lowering",
+    "offer_twins",
     "on_change",
     "order_of",
     "order_of_values",

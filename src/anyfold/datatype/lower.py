@@ -18,12 +18,14 @@ from attrs import evolve
 from anyfold import dtypes, ir
 from anyfold.datatype import keys, registry
 from anyfold.datatype.casts import expand_cast, expand_round_trip, has_round_trip
+from anyfold.datatype.costs import cost
 from anyfold.datatype.derived import derive
 from anyfold.datatype.elementary import FUNCTIONS
 from anyfold.datatype.invoke import invoke
 from anyfold.datatype.keys import Operation
 from anyfold.datatype.native import float_remainder, is_machine_cast
-from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS, tabulate
+from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS, is_cheap, tabulate
+from anyfold.datatype.twins import possible_twins
 from anyfold.dtypes import DataType, DTypeLike, float16
 from anyfold.ir import Expr
 from anyfold.ir import evaluate as machine
@@ -143,7 +145,31 @@ class Lowering(ir.ExprMutator):
             body = ir.const(machine.evaluate(body)[()])
         elif len(params) == 1 and (source := operands[0].dtype).is_custom:
             body = tabulate(body, params[0], source.bits, self.target)
+            if isinstance(node, ir.Cast) and not node.has_mode:
+                body = inner._borrow_decode(body, params[0], source)
         return ir.Function(params, body)
+
+    def _borrow_decode(self, own: Expr, code: ir.Var, source: DataType) -> Expr:
+        """A user's decode, or a cheaper one of a built-in format that has the same values."""
+        if (
+            self.target is _EVALUATOR  # which is how the values are found
+            or source.bits > MAX_ENUMERATED_BITS
+            or not registry.is_users(source)
+            or own.dtype is not registry.value_type(source)
+            or is_cheap(own, code, self.target)
+            or any(isinstance(node, ir.Check) for node in ir.walk(own))
+        ):
+            return own
+        for twin in possible_twins(source):
+            borrowed: Expr = self(ir.reinterpret(code, twin).astype(own.dtype))
+            if cost(borrowed, self.target) < cost(own, self.target) and _are_twins(source, twin):
+                return borrowed
+        return own
+
+
+def _are_twins(a: DataType, b: DataType) -> bool:
+    x, y = decode_all(a), decode_all(b)
+    return bool(np.all((x.view(np.uint64) == y.view(np.uint64)) | (np.isnan(x) & np.isnan(y))))
 
 
 def _expand(node: Expr, target: ir.Target) -> Expr:
@@ -189,10 +215,10 @@ def _extreme(dtype: DataType, *, greatest: bool) -> Expr:
 @functools.lru_cache(maxsize=16)
 def decode_all(dtype: DataType) -> np.typing.NDArray[np.float64]:
     """The value of each code of a narrow format, in the order of the codes."""
-    code = ir.Var("code", dtype.storage)
+    code = ir.Var("code", dtype.unsigned)
     decoded = registry.value_type(dtype) or dtypes.float32
     value = lower(ir.reinterpret(code, dtype).astype(decoded), _EVALUATOR)
-    codes = np.arange(1 << dtype.bits, dtype=dtype.numpy)
+    codes = np.arange(1 << dtype.bits, dtype=code.dtype.numpy)
     # Failed Checks are not raised: a format may refuse some of its codes.
     values = np.asarray(machine.Evaluator({code: codes}).run(value))
     with np.errstate(invalid="ignore"):  # widening a signalling NaN

@@ -57,6 +57,7 @@ class Declaration:
     order: CodeOrder | None
     rounding: ir.Rounding | None
     limits: Limits | None
+    definition: object = None  # the record that a family made it from
     # Until a format is used, no program can depend on the lowerings that it lacks.
     used: bool = False
 

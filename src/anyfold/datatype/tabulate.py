@@ -23,7 +23,7 @@ def tabulate(function: Expr, code: ir.Var, bits: int, target: ir.Target) -> Expr
     is_test = function.dtype.is_bool
     if code.dtype.bits > (MAX_ENUMERATED_BITS if is_test else 8):
         return function
-    if cost(function, target) <= _CHEAP * code.dtype.itemsize:
+    if is_cheap(function, code, target):
         return function
     codes = np.arange(1 << code.dtype.bits, dtype=code.dtype.numpy)
     evaluator = Evaluator({code: codes})
@@ -36,6 +36,10 @@ def tabulate(function: Expr, code: ir.Var, bits: int, target: ir.Target) -> Expr
         return function
     table = ir.lookup(_with_plain_nans(values, bits), code)
     return table if cost(table, target) < cost(function, target) else function
+
+
+def is_cheap(function: Expr, code: ir.Var, target: ir.Target) -> bool:
+    return cost(function, target) <= _CHEAP * code.dtype.itemsize
 
 
 def _with_plain_nans(values: Entries, bits: int) -> Entries:

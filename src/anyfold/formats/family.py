@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from anyfold import datatype, dtypes, ir
+from anyfold.datatype.registry import declarations
 from anyfold.dtypes import DataType, Limits, names
 from anyfold.ir import Expr
-
-_definitions: dict[DataType, Format] = {}
 
 
 class Format:
@@ -36,8 +35,8 @@ class Format:
     def _enter(self, *, replace: bool = False) -> None:
         with names.table_lock:
             existing = names.find(self.name)
-            if existing is None or _definitions.get(existing) != self or replace:
-                _definitions[self._register(replace=replace)] = self
+            if existing is None or definition_of(existing) != self or replace:
+                declarations[self._register(replace=replace)].definition = self
 
     def _register(self, *, replace: bool) -> DataType:
         """Declare the format to the registry, with its lowerings."""
@@ -46,6 +45,12 @@ class Format:
     def _lower(self, operation: str, rule: Callable[..., Any]) -> None:
         """Register `rule` for a key in which `{}` stands for this format."""
         datatype.lowering("llvm." + operation.format(self.name))(rule)
+
+
+def definition_of(dtype: DataType) -> Format | None:
+    """The record that a format was made from, unless it was registered by hand."""
+    definition = declarations[dtype].definition if dtype in declarations else None
+    return definition if isinstance(definition, Format) else None
 
 
 def wide_type_for(limits: Limits) -> DataType:

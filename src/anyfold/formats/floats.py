@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
+from collections.abc import Iterator
 
 from attrs import asdict, frozen
 
 from anyfold import datatype, dtypes, ir
-from anyfold.datatype import NATIVE_LAYOUTS, FloatLayout, Mode, Specials
+from anyfold.datatype import NATIVE_LAYOUTS, FloatLayout, Limits, Mode, Specials
 from anyfold.datatype.floats import decode_float, encode_float, round_float
 from anyfold.dtypes import DataType, names
 from anyfold.formats.cuda import register_instructions
@@ -34,6 +36,7 @@ WELL_KNOWN = {
 }
 """The floats that NumPy and ml_dtypes have names for."""
 
+_WIDEST = NATIVE_LAYOUTS[dtypes.float64]
 _WELL_KNOWN_NAMES = {layout: name for name, layout in WELL_KNOWN.items()}
 _KSERVE_NAMES = {"bfloat16": "BF16"}
 _SUFFIXES = {
@@ -145,10 +148,9 @@ def _order(layout: FloatLayout) -> str | None:
 
 
 def _check_widths(exponent_bits: int, mantissa_bits: int) -> None:
-    widest = NATIVE_LAYOUTS[dtypes.float64]
-    if not (1 <= exponent_bits <= widest.exponent_bits):
+    if not (1 <= exponent_bits <= _WIDEST.exponent_bits):
         raise ValueError(f"a float has 1 to 11 exponent bits, not {exponent_bits}")
-    if not (0 <= mantissa_bits <= widest.mantissa_bits):
+    if not (0 <= mantissa_bits <= _WIDEST.mantissa_bits):
         raise ValueError(f"a float has 0 to 52 mantissa bits, not {mantissa_bits}")
 
 
@@ -159,7 +161,7 @@ def _check_layout(layout: FloatLayout) -> None:
         raise ValueError("NaN can take the place of -0 only in a format with a sign and a zero")
     if layout.max_exponent < layout.min_exponent:
         raise ValueError(f"{_spell(layout)} has no normal values; give it more exponent bits")
-    if not layout.fits(NATIVE_LAYOUTS[dtypes.float64]):
+    if not layout.fits(_WIDEST):
         raise ValueError(
             f"{_spell(layout)} has exponents from {layout.min_exponent} to {layout.max_exponent}, "
             "which float64 cannot hold"
@@ -197,6 +199,21 @@ def _define_well_known(match: re.Match[str]) -> None:
     Float(**asdict(WELL_KNOWN[match[0]]))
 
 
+def _guess_twins(bits: int, limits: Limits) -> Iterator[str]:
+    signed, mantissa_bits = limits.min < 0, limits.precision - 1
+    exponent_bits = bits - signed - mantissa_bits
+    bias = 1 - mantissa_bits - int(math.log2(limits.quantum))
+    for specials in Specials if exponent_bits > 0 else ():
+        layout = FloatLayout(exponent_bits, mantissa_bits, bias, specials, signed)
+        if (
+            layout.fits(_WIDEST)
+            and layout.limits.covers(limits)
+            and layout.limits.max == limits.max
+        ):
+            yield _spell(layout)
+
+
+datatype.offer_twins(_guess_twins)
 names.add_family("|".join(WELL_KNOWN), _define_well_known, WELL_KNOWN)
 names.add_family(_NAME, _define_spelled, ["float_e5m7"])
 

@@ -170,6 +170,13 @@ def _define(match: re.Match[str]) -> None:
     Posit(int(match["bits"]), int(match["es"] or STANDARD_ES)).answer_to(match[0])
 
 
+def _guess_twins(bits: int, limits: Limits) -> list[str]:
+    exponent = math.log2(limits.magnitude or 1)
+    fitting = (es for es in range(MAX_ES + 1) if exponent == bits - 2 << es)
+    return [f"posit{bits}_es{es}" for es in fitting if limits.has_nan]
+
+
+datatype.offer_twins(_guess_twins)
 names.add_family(
     r"posit(?P<bits>\d+)(_es(?P<es>\d+))?", _define, ["posit8", "posit16", "posit32", "posit16_es1"]
 )

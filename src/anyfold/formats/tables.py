@@ -84,7 +84,7 @@ class Table(Format):
         return ir.check(code < len(self.values), ValueError, message, value)
 
     def encode(self, value: Expr, mode: Mode) -> Expr:
-        limits, storage = self.limits, self.dtype.storage
+        limits, storage = self.limits, dtypes.uint8 if self.bits <= 8 else dtypes.uint16
         mode.check_overflow(self.name, has_nan=limits.has_nan)
         finite = np.flatnonzero(np.isfinite(self.values))
         levels, first = np.unique(self.values[finite], return_index=True)
