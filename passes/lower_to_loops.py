@@ -22,10 +22,10 @@ from anyfold.passes.layout import Layout, Schedule, Traits, sweeps_in
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Ahead, Frame, Span
 from anyfold.passes.loops.rows import Cell, Row, Rows, State
-from anyfold.passes.loops.schedules import LOOKAHEAD_BYTES, Across, Along, Panel
-from anyfold.passes.partition import GRANULE, PANEL_GRANULE
+from anyfold.passes.loops.schedules import Across, Along, Panel
+from anyfold.passes.partition import GRANULE, LOOKAHEAD_BYTES, PANEL_GRANULE
 
-_PANEL_BYTES = 4096  # of each operand's row: a page, which is as far as prefetchers look
+_PANEL_BYTES = 16 << 10  # of each operand, at one position: long enough to be streamed
 _STACK_BYTES = 256 << 10
 _PARTIAL_BYTES = 8  # the room for each field of a partial state
 

@@ -9,7 +9,8 @@ Tiles are joined in the same way, level by level, down to one innermost loop.
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from anyfold import dtypes, ir
 from anyfold.passes.loops.schedules import LONGEST_LANE_TILE
@@ -23,8 +24,11 @@ def merge_sweeps(function: ir.Function) -> ir.Function:
 
 
 class _MergeSweeps(ir.ExprMutator):
+    def __init__(self) -> None:
+        self.product = functools.cache(_product)  # a tile and its summary have the same sweeps
+
     def visit_function(self, node: ir.Function) -> ir.Function:
-        join = _Join(_siblings(node.body))
+        join = _Join(_siblings(node.body), self.product)
         body = self(join(node.body) if join.groups else node.body)
         return node if body is node.body else ir.Function(node.params, body)
 
@@ -45,7 +49,8 @@ def _siblings(body: ir.Expr) -> list[list[ir.Sweep]]:
 
 
 class _Join(ir.ExprMutator):
-    def __init__(self, groups: list[list[ir.Sweep]]) -> None:
+    def __init__(self, groups: list[list[ir.Sweep]], product: Callable[..., ir.Fold]) -> None:
+        self.product = product
         self.groups = {sweep: group for group in groups for sweep in group}
 
     def visit_fold(self, node: ir.Fold) -> ir.Fold:
@@ -59,14 +64,14 @@ class _Join(ir.ExprMutator):
         if (group := self.groups.get(node)) is None:
             return node.map_children(self)
         elements = [self(element) for sweep in group for element in sweep.elements]
-        fields = iter(ir.Sweep(_product([sweep.fold for sweep in group]), elements))
+        fields = iter(ir.Sweep(self.product(*[sweep.fold for sweep in group]), elements))
         states = {sweep: ir.Tuple([next(fields) for _ in sweep.fold.identity]) for sweep in group}
         for sweep, state in states.items():
             self.remember(sweep, state)
         return states[node]
 
 
-def _product(folds: Sequence[ir.Fold]) -> ir.Fold:
+def _product(*folds: ir.Fold) -> ir.Fold:
     """The fold that runs all of `folds` side by side, each on elements of its own."""
 
     def variables(name: str, models: Sequence[ir.Expr]) -> list[ir.Var]:
@@ -89,11 +94,17 @@ def _product(folds: Sequence[ir.Fold]) -> ir.Fold:
     if not lengths:
         return ir.Fold(identity, step, combine)
     length = min([n for n in lengths if n > LONGEST_LANE_TILE] or lengths)
-    absorbed = [
-        ir.apply(fold.tile, [*state, *elements, index, start, count])
-        if fold.tile is not None and fold.tile_length >= length
-        else ir.apply(fold.combine, [*state, *ir.Sweep(fold, elements)])
-        for fold, state, _, elements in parts
-    ]
-    tile = function([*a, *x, [index, start, count]], absorbed)
-    return ir.Fold(identity, step, combine, ir.Order.ANY, tile, length)
+    run = index, start, count
+    absorbed, summaries = [], []
+    for fold, state, _, elements in parts:
+        own: ir.Expr = ir.Sweep(fold, elements)
+        if fold.tile is not None and fold.tile_length >= length:
+            if fold.summary is None:
+                absorbed.append(ir.apply(fold.tile, [*state, *elements, *run]))
+                continue
+            own = ir.apply(fold.summary, [*elements, *run])
+        absorbed.append(ir.apply(fold.combine, [*state, *own]))
+        summaries.append(own)
+    tile = function([*a, *x, run], absorbed)
+    summary = function([*x, run], summaries) if len(summaries) == len(folds) else None
+    return ir.Fold(identity, step, combine, ir.Order.ANY, tile, length, summary)

@@ -15,9 +15,14 @@ GRANULE = 256
 """Chunks are whole multiples of this many elements."""
 PANEL_GRANULE = 64
 """Panels are whole multiples of this many rows, so that every vector fits their padding."""
+LOOKAHEAD_BYTES = 4096
+"""About what memory delivers in the time that it takes to answer."""
+STREAMS = 8
+"""How many places in memory a processor can read from at full speed."""
 
 _ELEMENTS_PER_TASK = 1 << 15
 _ELEMENTS_IN_CACHE = 1 << 12  # which a panel may read twice, the second time from the first level
+_ELEMENTS_IN_LAST_CACHE = 1 << 21
 _MOST_CHUNKS = 64
 _SHORTEST_CHUNK_ACROSS = 512  # a shorter one spends too long on writing out its states
 _NARROWEST_PANEL = 128
@@ -69,6 +74,7 @@ def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:
     """The kernel's integer arguments by name, for taking in elements or for `merging` chunks."""
     values = {
         "panel_rows": cut.panel_width,
+        "strips": _strips(loops, cut),
         "panel_granules": cut.panel_width // PANEL_GRANULE,
         "chunk_granules": cut.chunk_length // GRANULE,
         "chunk_bits": 0 if merging else cut.chunks.bit_length() - 1,
@@ -79,6 +85,13 @@ def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:
         for array, stride in enumerate(loop.strides):
             values[f"stride{array}_{depth}"] = stride
     return values
+
+
+def _strips(loops: Loops, cut: Partition) -> int:
+    """How many positions to take across a panel at once. The more, the less its states move."""
+    apart = max(map(abs, loops.reduced[-1].strides))
+    fewest = 2 * STREAMS if cut.elements < _ELEMENTS_IN_LAST_CACHE else STREAMS
+    return min(max(4 * LOOKAHEAD_BYTES // max(apart, 1), fewest), GRANULE)
 
 
 def _ceil_divide(a: int, b: int) -> int:

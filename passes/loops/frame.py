@@ -139,13 +139,14 @@ class Frame:
             with self.code.loop("k", 0, count) as k:
                 yield k
 
-    def pieces(self, span: Span, length: int) -> Iterator[Span]:
+    def pieces(self, span: Span, length: Index) -> Iterator[Span]:
         """`span`, `length` positions at a time."""
-        if isinstance(span.count, int):
+        if isinstance(span.count, int) and isinstance(length, int):
             for done in range(0, span.count, length):
                 yield evolve(span, start=span.position(done), count=min(span.count - done, length))
             return
-        with self.code.loop("piece", 0, span.count, length) as first:
+        with self.code.loop("piece", 0, (span.count + length - 1) // length) as piece:
+            first = self.code.let("first", piece * length)
             count = self.code.let("count", ir.minimum(span.count - first, length))
             yield evolve(span, start=span.position(first), count=count)
 

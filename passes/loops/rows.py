@@ -82,14 +82,19 @@ class Rows:
             self.take(fold, elements, span, state)
             return
         for piece in self.frame.pieces(span, length):
-            bounds = ir.as_expr(piece.start), ir.as_expr(piece.count)
-            absorbed = ir.apply(fold.tile, [*state, *elements, self.frame.index, *bounds])
-            self.assign(state, self.run_sweeps(list(absorbed), piece))
+            self.assign(state, self.run_tile(fold.tile, [*state, *elements], piece))
+
+    def run_tile(self, tile: ir.Function, args: Sequence[ir.Expr], span: Span) -> list[ir.Expr]:
+        bounds = ir.as_expr(span.start), ir.as_expr(span.count)
+        return self.run_sweeps(list(ir.apply(tile, [*args, self.frame.index, *bounds])), span)
 
     def sweep(
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, start: Sequence[ir.Expr] = ()
     ) -> State:
         """The state of `fold` over `span`."""
+        is_one_tile = isinstance(span.count, int) and 0 < span.count <= fold.tile_length
+        if is_one_tile and fold.summary is not None and not start:
+            return self.hold(self.run_tile(fold.summary, elements, span))
         state = self.hold(start or fold.identity)
         self.advance(fold, elements, span, state)
         return state

@@ -12,15 +12,11 @@ from anyfold.passes.layout import inside, sweeps_in
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Ahead, Frame, Span
 from anyfold.passes.loops.rows import Row, Rows, State
-from anyfold.passes.partition import PANEL_GRANULE
+from anyfold.passes.partition import LOOKAHEAD_BYTES, PANEL_GRANULE, STREAMS
 
 LONGEST_LANE_TILE = 256
 """Along a row, each lane has tiles of its own up to this length. Longer ones span the lanes."""
 
-LOOKAHEAD_BYTES = 4096
-"""About what memory delivers in the time that it takes to answer."""
-
-_STREAMS = 16  # how many places in memory a processor can read from at full speed
 _CACHED_STREAMS = 64  # how many strips of a panel stay in cache until they are read again
 
 
@@ -82,14 +78,15 @@ class Across(Panel):
     """A lane for each row. States wait in the panel while other rows take a few elements."""
 
     def tile_length(self, fold: ir.Fold) -> int | None:
-        if fold.tile is None or fold.tile_length <= _STREAMS:
+        if fold.tile is None or fold.tile_length <= 2 * STREAMS:
             return None
         rereads = len(sweeps_in(fold.tile.body)) > 1 and fold.order is ir.Order.ANY
         return min(fold.tile_length, _CACHED_STREAMS) if rereads else fold.tile_length
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
         lanes = min(widths.fold_lanes(fold, elements, self.frame.target), PANEL_GRANULE)
-        length = _STREAMS // fold.tile_length * fold.tile_length if fold.tile_length else _STREAMS
+        tile = fold.tile_length or 1
+        length = self.code.let("length", ir.maximum(self.frame.integer("strips") // tile, 1) * tile)
         for piece in self.frame.pieces(span, length):
             for first, lane in self.vectors(self.count, lanes):
                 row = self.row(plus(first, lane))
@@ -97,9 +94,9 @@ class Across(Panel):
                 row.advance(fold, elements, piece, held)
                 row.assign(state, held)
 
-    def ahead(self, first: Index, length: int) -> Ahead:
+    def ahead(self, first: Index, length: Index) -> Ahead:
         """Further across the panel, or from its edge at the start of the next piece."""
-        rows = self.frame.elements_in(2 * LOOKAHEAD_BYTES // _STREAMS)
+        rows = self.frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
         wraps = ir.as_expr(plus(first, rows) >= self.count)
         rows_on = ir.where(wraps, ir.minimum(rows - ir.as_expr(self.count), 0), rows)
         return Ahead(self.code.let("rows", rows_on), self.code.let("on", ir.where(wraps, length, 0)))

@@ -115,6 +115,22 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         other = _Literal(value.type, "zeroinitializer") if second is None else second
         return self.shuffle_vector(value, other, constants(I32, tuple(indices)))
 
+    def permute(self, value: Value, indices: Sequence[int], register: int) -> Value:
+        """Like `lanes`, but a register at a time where each draws on only two.
+
+        LLVM would fuse successive long shuffles into one, and so lose the steps that they share.
+        """
+        groups = [indices[k : k + register] for k in range(0, len(indices), register)]
+        starts = [min(group) // register * register for group in groups]
+        is_local = all(max(g) < start + 2 * register for g, start in zip(groups, starts, strict=True))
+        if len(groups) == 1 or len(indices) % register or not is_local:
+            return self.lanes(value, indices)
+        parts = []
+        for group, start in zip(groups, starts, strict=True):
+            first, second = (self.resize(value, register, start + k) for k in (0, register))
+            parts.append(self.lanes(first, [index - start for index in group], second))
+        return self.concatenate(parts)
+
     def resize(self, value: Value, count: int, start: int = 0) -> Value:
         """`count` lanes of `value` from `start` on, with zeros past its end."""
         have = lanes_of(value)

@@ -172,7 +172,8 @@ class Generator(ir.StmtFunctor):
         return self.code.add(self.code.splat(self(node.base), node.lanes), offsets)
 
     def visit_shuffle(self, node: ir.Shuffle) -> Value:
-        return self.code.lanes(self.code.as_vector(self(node.value)), node.indices)
+        register = self.target.vector_bytes // node.dtype.itemsize
+        return self.code.permute(self.code.as_vector(self(node.value)), node.indices, register)
 
     def visit_binary(self, node: ir.Binary) -> Value:
         return arithmetic.binary(self.code, node, self(node.a), self(node.b))

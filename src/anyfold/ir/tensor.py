@@ -6,9 +6,11 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from attrs import field
+
 from anyfold import dtypes
 from anyfold.ir import rules
-from anyfold.ir.expr import Expr, Failure, Var
+from anyfold.ir.expr import Expr, Failure, Tuple, Var
 from anyfold.ir.node import IRTypeError, Node, node
 from anyfold.ir.types import (
     Dim,
@@ -27,6 +29,10 @@ from anyfold.ir.types import (
 )
 
 
+def _as_body(value: Any) -> Any:
+    return Tuple(list(map(_as_body, value))) if isinstance(value, tuple | list) else value
+
+
 @node
 class Function(Expr):
     """A function, generic in its `type_params` and in the holes and names in its parameters' types.
@@ -35,7 +41,7 @@ class Function(Expr):
     """
 
     params: Sequence[Var]
-    body: Expr
+    body: Expr = field(converter=_as_body)
     type_params: Sequence[TypeVar] = ()
     type_constraints: Sequence[TypeConstraint] = ()
     ret_type: Type | None = None
@@ -104,6 +110,7 @@ class Fold(Node):
     `tile(*state, *element, index, start, count)` takes in a whole run instead: at most
     `tile_length` elements, from index `start` on. It reads them only through Sweeps. In a
     sequential fold the runs are consecutive, and all but the last are full.
+    `summary(*element, index, start, count)` is a cheaper `tile(*identity, ...)`.
     """
 
     identity: Sequence[Expr]
@@ -112,6 +119,7 @@ class Fold(Node):
     order: Order = Order.ANY
     tile: Function | None = None
     tile_length: int = 0
+    summary: Function | None = None
 
     @property
     def state_dtypes(self) -> list[dtypes.DataType]:

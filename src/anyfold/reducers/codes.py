@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from anyfold import datatype, ir
 from anyfold.dtypes import DataType
+from anyfold.interpreter import interpret
 
 
 def code_order(dtype: DataType) -> str | None:
@@ -19,6 +20,12 @@ def signed_code(value: ir.Expr) -> ir.Expr:
     """The code of `value` as a signed integer, with its first bit in the sign's place."""
     dtype = value.dtype
     return ir.reinterpret(value, dtype.signed) << 8 * dtype.itemsize - dtype.bits
+
+
+def is_nan_code(dtype: DataType, code: int) -> bool:
+    """Whether the signed `code` stands for NaN."""
+    value = from_signed_code(ir.const(code, dtype.signed), dtype)
+    return dtype.limits.has_nan and bool(interpret(ir.Function([], ir.isnan(value))))
 
 
 def from_signed_code(code: ir.Expr, dtype: DataType) -> ir.Expr:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from anyfold import datatype, ir
 from anyfold.dtypes import DataType, float64, int64
-from anyfold.reducers.codes import code_order, from_signed_code, signed_code
+from anyfold.reducers.codes import code_order, from_signed_code, is_nan_code, signed_code
 from anyfold.reducers.compose import of, then
 from anyfold.reducers.reducer import Reducer, State
 from anyfold.reducers.results import native_integer
@@ -32,6 +33,17 @@ def largest_magnitude(dtype: DataType) -> Reducer:
     wide = magnitude_type(dtype)
     if code_order(dtype) is None:
         return of(lambda value: magnitude(value, wide), extreme(wide, greatest=True))
+    top = int(dtype.signed.max)
+    is_nan = functools.partial(is_nan_code, dtype)
+    if code_order(dtype) == "sign_magnitude" and is_nan(top) == is_nan(-1) and not is_nan(~top):
+        return Reducer(
+            "absmax",
+            identity=0,
+            lift=lambda value: signed_code(value) & top,
+            combine=ir.maximum,
+            finish=lambda code: magnitude(from_signed_code(code, dtype), wide),
+            on_empty="nan",
+        )
     return then(
         _range_of_codes(dtype), lambda ends, _: ir.maximum(*(magnitude(x, wide) for x in ends))
     )

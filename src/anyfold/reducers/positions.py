@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 
 from anyfold import datatype, ir
 from anyfold.dtypes import DataType, float16, float32, int16, int64
-from anyfold.interpreter import interpret
-from anyfold.reducers.codes import code_order, from_signed_code, signed_code
+from anyfold.reducers.codes import code_order, is_nan_code, signed_code
 from anyfold.reducers.extremes import magnitude_type
 from anyfold.reducers.reducer import Reducer, State, Tile, choose
 from anyfold.reducers.results import native_integer
@@ -120,8 +119,7 @@ def _integer_key(value: ir.Expr, goal: Goal) -> ir.Expr:
 def _has_integer_keys(dtype: DataType) -> bool:
     order = code_order(dtype)
     if order == "twos_complement" and dtype.limits.has_nan:
-        lowest = from_signed_code(ir.min_value(dtype.signed), dtype)
-        return bool(interpret(ir.Function([], ir.isnan(lowest))))
+        return is_nan_code(dtype, int(dtype.signed.min))
     return dtype is not float32 and order in ("sign_magnitude", "twos_complement")
 
 

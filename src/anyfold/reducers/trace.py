@@ -24,6 +24,7 @@ from anyfold.reducers.reducer import (
 )
 
 MAX_STATE_FIELDS = 256
+_NARROW_COUNT = 240  # fits a byte
 
 
 @frozen(slots=False, eq=False)
@@ -50,7 +51,7 @@ class Run:
         """How many elements there are, as an int64."""
         if self.keep is None:
             return self.length
-        count: ir.Expr = evolve(self, keep=None).state(COUNT, self.keep)
+        count: ir.Expr = evolve(self, keep=None).state(_counter(self.value.dtype), self.keep)
         return count
 
     def reduce(self, reducer: Reducer, *values: ir.Expr, initial: State = ()) -> Any:
@@ -108,13 +109,20 @@ def _trace(reducer: Reducer, element_dtypes: Sequence[DataType]) -> tuple[ir.Fol
 
     combine = function("combine", (a, b), reducer.combine(a, b))
     step = function("step", (a, values, index), reducer.stepped(a, values, index))
-    tile, length = None, 0
+    tile, length, summary = None, 0, None
     if reducer.tile is not None and reducer.order is not ir.Order.PAIRWISE:
         start, count = ir.Var("start", dtypes.int64), ir.Var("count", dtypes.int64)
-        absorbed = _absorb(reducer, Run(values, index, start, count), a)
+        run, summarise = Run(values, index, start, count), reducer.tile.summarise
+        if wants_more(summarise, 1):
+            absorbed = summarise(run, a)
+        else:
+            own = conform(summarise(run), a)
+            absorbed = reducer.combine(a, own)
+            summary = function("tile", (values, index, start, count), own)
         tile = function("tile", (a, values, index, start, count), absorbed)
         length = reducer.tile.length or 0
-    return ir.Fold(list(leaves(identity)), step, combine, reducer.order, tile, length), identity
+    fields = list(leaves(identity))
+    return ir.Fold(fields, step, combine, reducer.order, tile, length, summary), identity
 
 
 def _absorb(reducer: Reducer, run: Run, state: State) -> State:
@@ -154,22 +162,28 @@ def _masked(reducer: Reducer) -> Reducer:
         *values, keep, index = args
         return choose(keep, reducer.stepped(state, values, index), state)
 
-    def absorb(run: Run, state: State) -> State:
+    def summarise(run: Run, *state: State) -> State:
+        assert tile is not None
         kept = evolve(run, values=run.values[:-1], keep=run.values[-1])
-        absorbed = _absorb(reducer, kept, state)
-        return absorbed if tile and tile.handles_empty else choose(kept.count > 0, absorbed, state)
+        taken, unchanged = tile.summarise(kept, *state), state[0] if state else reducer.identity
+        return taken if tile.handles_empty else choose(kept.count > 0, taken, unchanged)
+
+    def absorb(run: Run, state: State) -> State:
+        return summarise(run, state)
 
     tile = reducer.tile
-    masked_tile = tile and Tile(tile.length, absorb)
+    masked_tile = tile and Tile(tile.length, absorb if wants_more(tile.summarise, 1) else summarise)
     return evolve(reducer, lift=Indexed(lift), step=Indexed(step), tile=masked_tile)
 
 
-def _counter(dtype: DataType, tile: Tile | None = None) -> Reducer:
-    return Reducer(
-        "count", identity=0, lift=lambda v: v.astype(dtype), combine=ir.build.add, tile=tile
-    )
+def _counter(beside: DataType) -> Reducer:
+    """Counts true values, in lanes no wider than those of the elements `beside` them."""
 
+    def in_lanes(dtype: DataType, length: int = 0, inner: Reducer | None = None) -> Reducer:
+        tile = inner and Tile(length, lambda run: run.state(inner), handles_empty=True)
+        return Reducer(
+            "count", identity=0, lift=lambda v: v.astype(dtype), combine=ir.build.add, tile=tile
+        )
 
-_COUNT_32 = _counter(dtypes.int32)
-COUNT = _counter(dtypes.int64, Tile(1 << 30, lambda run: run.state(_COUNT_32), handles_empty=True))
-"""Counts true values, in narrow lanes."""
+    narrow = in_lanes(beside.unsigned) if beside.itemsize < 4 else None
+    return in_lanes(dtypes.int64, 1 << 30, in_lanes(dtypes.int32, _NARROW_COUNT, narrow))
