@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anyfold import datatype, ir
-from anyfold.api.compiled import Argument, Compiled, Signature
+from anyfold.api.compiled import Specialiser
 from anyfold.api.outputs import deliver, formats_of
+from anyfold.api.parameters import Signature, trace
+from anyfold.api.tensor import Argument
 
 Build: TypeAlias = Callable[..., ir.Expr]
 
@@ -23,12 +25,11 @@ _SHORTCUTS_KEPT = 4096
 
 def _write(signature: Signature, options: Any) -> ir.Function:
     build, names, settings = options
-    params = [ir.Var(name, type_) for name, type_ in zip(names, signature, strict=True)]
-    operands = dict(zip(names, params, strict=True))
-    return ir.Function(params, build(**operands, **{key: value for key, _, value in settings}))
+    fixed = {key: value for key, _, value in settings}
+    return trace(names, signature, lambda *xs: build(**dict(zip(names, xs, strict=True)), **fixed))
 
 
-_programs = Compiled("anyfold", _write)
+_programs = Specialiser("anyfold", _write)
 
 
 @functools.lru_cache(maxsize=_SHORTCUTS_KEPT, typed=True)

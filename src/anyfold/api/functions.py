@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from anyfold import ops
-from anyfold.api.calls import SETTINGS, run, run_reduction, shortcut
+from anyfold.api.calls import SETTINGS, Build, run_reduction, shortcut
 from anyfold.api.signatures import (
     Averaging,
     Choosing,
@@ -19,23 +19,32 @@ from anyfold.api.signatures import (
     Summing,
     spelled_out,
 )
-from anyfold.dtypes import DTypeLike
+from anyfold.api.tensor import Argument, Tensor
 from anyfold.ops.reductions import Axis, Reduction
+
+_DIRECT = frozenset({np.ndarray, Tensor})  # these need no adapting
 
 
 def _reduce(reduction: Reduction, x: Any, axis: Axis, options: Any) -> Any:
-    if type(x) is np.ndarray and type(axis) is not list and SETTINGS.issuperset(options):
-        argument = None, x.dtype, x.shape, x.strides
-        return shortcut(ops.reduce, ("x",), argument, reduction=reduction, axis=axis, **options)(x)
+    if type(x) in _DIRECT and type(axis) is not list and SETTINGS.issuperset(options):
+        argument, arrays = _described(x)
+        runner = shortcut(ops.reduce, ("x",), argument, reduction=reduction, axis=axis, **options)
+        return runner(*arrays)
     return run_reduction(ops.reduce, {"x": x}, options, reduction=reduction, axis=axis)
 
 
-def _multiply(build: Any, a: Any, b: Any, options: Any) -> Any:
-    plain = type(a) is type(b) is np.ndarray and type(options.get("axis")) is not list
-    if plain and SETTINGS.issuperset(options):
-        arguments = (None, a.dtype, a.shape, a.strides), (None, b.dtype, b.shape, b.strides)
-        return shortcut(build, ("a", "b"), *arguments, **options)(a, b)
+def _multiply(build: Build, a: Any, b: Any, options: Any) -> Any:
+    is_direct = type(a) in _DIRECT and type(b) in _DIRECT
+    if is_direct and type(options.get("axis")) is not list and SETTINGS.issuperset(options):
+        (first, left), (second, right) = _described(a), _described(b)
+        return shortcut(build, ("a", "b"), first, second, **options)(*left, *right)
     return run_reduction(build, {"a": a, "b": b}, options)
+
+
+def _described(x: Any) -> tuple[Argument, tuple[Any, ...]]:
+    return (
+        (x.argument, x.arrays) if type(x) is Tensor else ((None, x.dtype, x.shape, x.strides), (x,))
+    )
 
 
 @spelled_out(Everything)
@@ -159,17 +168,3 @@ def dot(a: Any, b: Any, axis: Axis = -1, **options: Unpack[Summing]) -> Any:
 def matmul(a: Any, b: Any, **options: Unpack[Multiplying]) -> Any:
     """The matrix product of any two formats, batched and broadcast as in NumPy."""
     return _multiply(ops.matmul, a, b, options)
-
-
-def cast(
-    x: Any,
-    dtype: DTypeLike,
-    *,
-    rounding: str | None = None,
-    overflow: str | None = None,
-    seed: int | None = None,
-) -> Any:
-    """`x` in another format, rounded once."""
-    if isinstance(seed, int):
-        seed = np.uint64(seed % 2**64)  # type: ignore[assignment]
-    return run(ops.cast, {"x": x, "seed": seed}, dtype=dtype, rounding=rounding, overflow=overflow)

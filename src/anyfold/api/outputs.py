@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyfold.api.bits import bits
-from anyfold.api.operands import format_of
-from anyfold.api.tensor import Tensor
+from anyfold.api.operands import as_operand, codes_of, format_of, is_array
 
 
 def formats_of(out: Any) -> Any:
@@ -22,7 +20,7 @@ def formats_of(out: Any) -> Any:
 def deliver(result: Any, out: Any) -> Any:
     """Copy `result` into `out`, and return `out`. If any part does not fit, none is copied."""
     for source, target in list(_pairs(result, out)):
-        np.copyto(bits(target), bits(source))
+        np.copyto(codes_of(target), codes_of(source))
     return out
 
 
@@ -42,7 +40,9 @@ def _pairs(result: Any, out: Any) -> Any:
 
 
 def _check_writable(out: Any) -> None:
-    if not isinstance(out, np.ndarray | Tensor):
-        raise TypeError(f"out must be a NumPy array or a Tensor, not {type(out).__name__}")
-    if not bits(out).flags.writeable:
+    if not is_array(out):
+        raise TypeError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
+    if codes_of(out).shape != as_operand(out).shape:
+        raise TypeError("out must not be packed")
+    if not codes_of(out).flags.writeable:
         raise ValueError("out is read-only")

@@ -104,7 +104,7 @@ def run_reducer(reducer: Reducer, run: Run, options: Options) -> State:
     is_several = isinstance(result, tuple) and not isinstance(result, Int128)
     first, *rest = result if is_several else [result]
     if reducer.on_empty is not None:
-        first = map_state(lambda value: _guard_empty(reducer, run, value, options.dtype), first)
+        first = map_state(lambda value: _guard_empty(reducer, run, value, options), first)
     if isinstance(first, Int128):
         first = _round(first, options, options.dtype or int64)
     else:
@@ -118,10 +118,11 @@ def _whole(initial: ir.Expr) -> ir.Expr:
     return round_to(ir.check(value == ir.rint(value), ValueError, message, value), int64)
 
 
-def _guard_empty(reducer: Reducer, run: Run, value: ir.Expr, dtype: DataType | None) -> ir.Expr:
-    count = run.count
-    if run.keep is not None and reducer.on_empty == "nan" and (dtype or value.dtype).limits.has_nan:
-        value = value if value.dtype.limits.has_nan else value.astype(float64)
+def _guard_empty(reducer: Reducer, run: Run, value: ir.Expr, options: Options) -> ir.Expr:
+    count, dtype = run.count, options.dtype or value.dtype
+    if run.keep is not None and reducer.on_empty == "nan" and dtype.limits.has_nan:
+        if not value.dtype.limits.has_nan:
+            value = value.astype(float64 if options.blends else dtype)
         value, count = ir.where(count > 0, value, ir.const(math.nan, value.dtype)), run.length
     return ir.check(count > 0, ValueError, "no element to choose: the slice is empty", value)
 

@@ -15,6 +15,7 @@ from anyfold.dtypes import DataType
 from anyfold.ir import rules
 from anyfold.ir.tensor import reduced_shape
 from anyfold.ir.types import element_count
+from anyfold.ops.block_operands import takes_blocks
 from anyfold.ops.options import Options, run_operation, run_reducer
 from anyfold.reducers import Reducer, Run
 from anyfold.reducers.catalogue import DOT, MATMUL, NUMERIC, Operation, find_operation
@@ -62,6 +63,7 @@ def _resolve(reduction: Reduction) -> State:
     return find_operation(reduction) if isinstance(reduction, str) else reduction
 
 
+@takes_blocks
 def _reduce(
     wanted: State,
     operands: Sequence[ir.Expr],

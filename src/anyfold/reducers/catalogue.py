@@ -133,7 +133,7 @@ OPERATIONS = {
         Operation("std", functools.partial(_variance, root=True), real_type, (*NUMERIC, "ddof")),
         Operation("norm1", functools.partial(_total, magnitudes=True), total_type, _SUMMING),
         Operation("norm2", _norm2, real_type, (*NUMERIC, "acc")),
-        Operation("logsumexp", lambda request: logsumexp(request.operand), real_type, NUMERIC),
+        Operation("logsumexp", lambda r: logsumexp(r.operand, r.result), real_type, NUMERIC),
         Operation("min", functools.partial(_extreme, "min"), lambda dtype: dtype, _CHOOSING),
         Operation("max", functools.partial(_extreme, "max"), lambda dtype: dtype, _CHOOSING),
         Operation("absmax", functools.partial(_extreme, "absmax"), total_type, _CHOOSING),

@@ -47,7 +47,12 @@ def then(reducer: Reducer, last: Callable[[Any, ir.Expr], Any]) -> Reducer:
     )
 
 
-def tiled(reducer: Reducer, length: int, inner: Reducer, widen: Callable[..., State]) -> Reducer:
-    """`reducer`, with runs of `length` gathered by the cheaper `inner` and passed to `widen`."""
-    tile = Tile(length, lambda run: widen(run.state(inner)), handles_empty=True)
+def tiled(
+    reducer: Reducer,
+    length: int,
+    inner: Reducer | None = None,
+    widen: Callable[..., State] = lambda state: state,
+) -> Reducer:
+    """`reducer`, with runs of `length` gathered apart, by the cheaper `inner` and `widen`."""
+    tile = Tile(length, lambda run: widen(run.state(inner or reducer)), handles_empty=True)
     return evolve(reducer, tile=tile)

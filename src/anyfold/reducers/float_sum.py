@@ -58,15 +58,23 @@ def _stack(
         inner, length = terms.plain_sum(float64, scales), _LONG_RUN if roomy else runs[float64]
 
     def widen(total: ir.Expr) -> State:
-        return total, -0.0  # adding -0 changes nothing, so it costs nothing
+        return total, -0.0
+
+    def combine(a: State, b: State) -> State:
+        high, error = add_pairs(a, b)
+        # Said outright, this lets a row of one run do without the pair.
+        return high, ir.where(a[0] == 0, a[1] + b[1], error)
+
+    def finish(pair: State) -> ir.Expr:
+        # The error of an infinite sum is NaN. Adding 0 makes a zero positive.
+        return ir.where(is_finite(pair[0]), pair[0] + pair[1], pair[0]) + 0
 
     pairs = Reducer(
         "compensated sum",
-        identity=(0, 0),
+        identity=(-0.0, -0.0),
         lift=lambda *values: widen(inner.lift(*values)),
-        combine=add_pairs,
-        # The error of an infinite sum is NaN.
-        finish=lambda pair: ir.where(is_finite(pair[0]), pair[0] + pair[1], pair[0]),
+        combine=combine,
+        finish=finish,
     )
     return tiled(pairs, length, inner, widen)
 

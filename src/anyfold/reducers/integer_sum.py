@@ -47,11 +47,13 @@ class Int128(NamedTuple):
         """This value in `dtype`, rounded once; the call raises if it overflows an integer type."""
         if dtype.is_float:
             # Both parts are exact for any sum below 2^85.
-            upper = self.without_low_half().low.astype(int64)
+            word, upper = self.low.astype(int64), self.without_low_half().low.astype(int64)
             parts = upper.astype(float64) * 2.0**32, (self.low & _LOW_HALF).astype(float64)
             near = parts[0] + parts[1] if dtype is float64 else add_to_odd(*parts)
-            far = self.high * 2.0**64 + self.low
-            return ir.where(self.high == upper >> 32, near, far).astype(dtype)
+            real = ir.where(self.high == upper >> 32, near, self.high * 2.0**64 + self.low)
+            if dtype is float64:  # all that is left of this, for a short row of narrow integers
+                real = ir.where(self.high == word >> 63, word.astype(float64), real)
+            return real.astype(dtype)
         value = self.low.astype(int64 if dtype.kind is Kind.INT else uint64)
         return round_to(must_fit(self.high == Int128.of(value).high, dtype, value), dtype)
 

@@ -19,24 +19,27 @@ from anyfold.reducers.compose import tiled
 from anyfold.reducers.float_sum import add_pairs
 from anyfold.reducers.reducer import Reducer, State, Tile, choose
 from anyfold.reducers.results import real_type
-from anyfold.reducers.terms import PEAK
 from anyfold.reducers.trace import Run
 
 _TILE = 2048
 _RUN = 32  # of plain additions
 # Exponentials are magnified by 2 to this power, so that none that matters is subnormal.
-_MAGNIFICATION = {float32: 80, float64: 128}
+_MAGNIFICATION = 100
+_ONE = 2.0**_MAGNIFICATION
+
+# One instruction an element. It passes over NaN, which the exponentials catch.
+_PEAK = Reducer("peak", identity=-math.inf, combine=lambda a, b: ir.where(b > a, b, a))
 
 
 class Exponentials(NamedTuple):
     peak: ir.Expr
-    rest: State  # the sum of exp(x - peak), less 1; a float64 and its error
+    rest: State  # the sum of exp(x - peak), less 1, magnified; a float64 and its error
 
 
-def _magnified_exp(x: ir.Expr) -> ir.Expr:
-    """For `x` at most 0. With no overflow or underflow to see to, it is 12 instructions."""
+def _magnified_exp(x: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """Its two factors, for `x` at most 0. There is no overflow or underflow to see to."""
     dtype = x.dtype
-    bias = EXPONENT_BIAS[dtype] + _MAGNIFICATION[dtype]
+    bias = EXPONENT_BIAS[dtype] + _MAGNIFICATION
     lowest = (2 - bias) * math.log(2)
     x = ir.where(x < lowest, lowest, x)
     # Floats this large are whole numbers, so the addition rounds k and leaves it in the low bits.
@@ -47,14 +50,17 @@ def _magnified_exp(x: ir.Expr) -> ir.Expr:
         r = ir.fma(k, -math.log(2), x)
     else:
         r = ir.multiply_add(k, -LOG_2[dtype][1], ir.multiply_add(k, -LOG_2[dtype][0], x))
-    series = ir.multiply_add(ir.multiply_add(polynomial(coefficients.EXP, r), r, 1), r, 1)
-    return series * ir.reinterpret(bits_of(shifted) << FRACTION_BITS[dtype], dtype)
+    # The even and the odd powers, side by side: one long chain would leave the processor waiting.
+    square, terms = r * r, (1, 1, *coefficients.EXP[dtype])
+    even, odd = (polynomial({dtype: terms[parity::2]}, square) for parity in (0, 1))
+    series = ir.multiply_add(odd, r, even)
+    return series, ir.reinterpret(bits_of(shifted) << FRACTION_BITS[dtype], dtype)
 
 
 def _merge(a: Exponentials, b: Exponentials) -> State:
     high, low = choose(b.peak > a.peak, (b, a), (a, b))
     gap = ir.where(low.peak == high.peak, 0, low.peak.astype(float64) - high.peak)
-    weight = ((low.rest[0] + 1) + low.rest[1]) * ir.exp(gap)
+    weight = math.prod(_magnified_exp(gap), start=(low.rest[0] + _ONE + low.rest[1]) / _ONE)
     merged = Exponentials(high.peak, add_pairs(high.rest, (weight, -0.0)))
     return choose(a.rest[0] < 0, b, merged)  # a short row's only merge then folds away
 
@@ -66,23 +72,25 @@ def _summarise(work: DataType, run: Run) -> Exponentials:
     def step(state: State, value: ir.Expr, peak: ir.Expr) -> State:
         below, ties = state
         is_peak = value == peak
-        return ir.where(is_peak, below, below + _magnified_exp(value - peak)), ties + is_peak
+        return ir.where(
+            is_peak, below, ir.multiply_add(*_magnified_exp(value - peak), below)
+        ), ties + is_peak
 
     plain = Reducer(
         "exponentials",
-        identity=(0, 0),
+        identity=(-0.0, 0),
         lift=lift,
         step=step,
         combine=lambda a, b: (a[0] + b[0], a[1] + b[1]),
     )
     value = run.value.astype(work)
-    peak = run.state(PEAK, value)
-    below, ties = run.state(tiled(plain, _RUN, plain, lambda state: state), value, peak)
-    rest = below.astype(float64) * 2.0 ** -_MAGNIFICATION[work] + (ties - 1).astype(float64)
+    peak = run.state(_PEAK, value)
+    below, ties = run.state(tiled(plain, _RUN), value, peak)
+    rest = ir.multiply_add((ties - 1).astype(work), _ONE, below).astype(float64)
     return Exponentials(peak, (rest, -0.0))
 
 
-def logsumexp(dtype: DataType) -> Reducer:
+def logsumexp(dtype: DataType, result: DataType) -> Reducer:
     work = real_type(dtype)
 
     def lift(value: ir.Expr) -> Exponentials:
@@ -90,12 +98,13 @@ def logsumexp(dtype: DataType) -> Reducer:
         return Exponentials(value, (ir.where(ir.isnan(value), math.nan, 0.0), 0.0))
 
     def finish(state: Exponentials) -> ir.Expr:
-        result: ir.Expr = state.peak + ir.log1p((state.rest[0] + state.rest[1]).astype(work))
-        return result
+        last = work if result is work else float64
+        rest = ((state.rest[0] + state.rest[1]) / _ONE).astype(last)
+        return state.peak.astype(last) + ir.log1p(rest)
 
     return Reducer(
         "logsumexp",
-        identity=Exponentials(ir.const(-math.inf, work), (-1, 0)),
+        identity=Exponentials(ir.const(-math.inf, work), (-_ONE, 0)),
         lift=lift,
         combine=_merge,
         finish=finish,

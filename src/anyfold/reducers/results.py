@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from anyfold import dtypes, ir
 from anyfold.dtypes import DataType, Kind
+from anyfold.formats.blocks import is_dequantised
 
 
 def fits_float32(dtype: DataType) -> bool:
@@ -12,7 +13,7 @@ def fits_float32(dtype: DataType) -> bool:
 
 def is_narrow(dtype: DataType) -> bool:
     """Whether the error bounds let short runs of this format be added up in float32."""
-    return fits_float32(dtype) and dtype.bits <= 16
+    return (fits_float32(dtype) and dtype.bits <= 16) or is_dequantised(dtype)
 
 
 def real_type(*inputs: DataType) -> DataType:

@@ -60,7 +60,7 @@ class Terms:
 
         return Reducer(
             "plain sum",
-            identity=0,
+            identity=-0.0 if dtype.is_float else 0,  # adding -0 changes nothing, so it is free
             lift=lambda *values: step(None, *values),
             step=step,
             combine=ir.build.add,
@@ -81,7 +81,3 @@ def scaled(value: ir.Expr, scale: float) -> ir.Expr:
         return value if scale == 1 else value * scale
     product, least = value * scale, ir.copysign(value.dtype.limits.quantum, value)
     return ir.where((product == 0) & (value != 0), least, product)
-
-
-PEAK = Reducer("peak", identity=-math.inf, combine=lambda a, b: ir.where(b > a, b, a))
-"""The greatest of some native floats, in one instruction an element. NaN is passed over."""

@@ -1,7 +1,7 @@
 """Variance, whatever the ratio of the mean to the spread.
 
-A tile adds up the deviations from a centre and their squares. The formats differ only in how near
-the mean that centre has to be. Tiles are merged by Chan's formula, with means in two words.
+A tile adds up the deviations from a centre, and their squares. That centre is zero if float64 has
+digits to spare, and else the tile's mean. Tiles are merged by Chan's formula.
 """
 
 from __future__ import annotations
@@ -11,21 +11,30 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from attrs import evolve
+
 from anyfold import ir
 from anyfold.datatype.exact import two_sum
 from anyfold.dtypes import DataType, float32, float64
 from anyfold.reducers.compose import tiled, together
 from anyfold.reducers.float_sum import add_pairs, widened_runs
-from anyfold.reducers.reducer import Reducer, State, Tile, choose
+from anyfold.reducers.reducer import Reducer, Retry, State, Tile, choose
 from anyfold.reducers.rescaling import at_both_ends, watch_range
 from anyfold.reducers.results import fits_float32, is_finite, is_narrow, native_integer
-from anyfold.reducers.terms import PEAK, Terms, scaled
+from anyfold.reducers.terms import Terms, scaled
 from anyfold.reducers.trace import Run
 
+_CENTRED_TILE = 1 << 12  # the second pass finds these in cache
+_CENTRED_RUN = 128  # within 2^-46
 _UNCENTRED_TILE = 1 << 14
-_UNCENTRED_PRECISION = 17  # that many squares of values within a few binades have an exact sum
-_CACHED_TILE_BYTES = 16 << 10  # the second pass finds these in the first-level cache
-_FLOAT64_RUN = 128  # within 2^-46
+_UNCENTRED_RUN = 256  # with the tile's 64 runs, within 2^-44
+
+# Sums about zero cancel only where values are alike, and those have exact sums of squares: in
+# float64, a tile of 17-bit values or 16 of float32's; in float32, 12 values of 5 bits.
+_EXACT_TILE_PRECISION = 17
+_EXACT_FLOAT32_COUNT = 16
+_TINY_PRECISION, _TINY_RUN = 5, 12
+_WORST_CANCELLATION = 2.0**18  # that leaves inexact sums within 2^-24
 _SHORTEST_EXACT_RUN = 32
 _LOW_HALF = (1 << 32) - 1
 # Differences between numbers above the first have squares above the second.
@@ -59,31 +68,28 @@ def _merge(a: Moments, b: Moments) -> State:
     return choose(a.size == 0, b, choose(b.size == 0, a, merged))
 
 
-def _sum_exactly(terms: Terms) -> Reducer:
-    if terms.exact_run(float32) >= _SHORTEST_EXACT_RUN:
-        return widened_runs(terms, _SHORTEST_EXACT_RUN)
-    return terms.plain_sum(float64)
-
-
 def _about_zero(run: Run) -> Sums:
-    """One pass, for values with few digits: wherever these sums cancel, they are exact."""
-    powers = (_sum_exactly(Terms([run.value.dtype], factors)) for factors in ((0,), (0, 0)))
-    total, squares = run.state(together(*powers))
+    """One pass, for formats with far fewer digits than float64."""
+    dtype = run.value.dtype
+
+    def powers(*factors: int) -> Reducer:
+        terms = Terms([dtype], factors)
+        if terms.exact_run(float32) >= _SHORTEST_EXACT_RUN:
+            return widened_runs(terms, _SHORTEST_EXACT_RUN)
+        in_range = terms.quantum >= float32.limits.quantum and terms.largest < float32.max / 16
+        if len(factors) == 2 and dtype.limits.precision <= _TINY_PRECISION and in_range:
+            return widened_runs(terms, _TINY_RUN)
+        plain = terms.plain_sum(float64)
+        is_exact = dtype.limits.precision <= _EXACT_TILE_PRECISION
+        return plain if is_exact else tiled(plain, _UNCENTRED_RUN)
+
+    total, squares = run.state(together(powers(0), powers(0, 0)))
     return ir.const(-0.0), total, squares
-
-
-def _about_an_element(run: Run) -> Sums:
-    """Any element is near enough to the mean, when float64 has 29 bits to spare."""
-    centre = run.state(PEAK, run.value.astype(float32)).astype(float64)
-    powers = (Terms([float64], factors).plain_sum(float64) for factors in ((0,), (0, 0)))
-    total, squares = run.state(together(*powers), run.value.astype(float64) - centre)
-    return centre, total, squares
 
 
 def _about_the_mean(scale: float, run: Run) -> Sums:
     def in_runs(*factors: int) -> Reducer:
-        plain = Terms([float64], factors).plain_sum(float64)
-        return tiled(plain, _FLOAT64_RUN, plain, lambda total: total)
+        return tiled(Terms([float64], factors).plain_sum(float64), _CENTRED_RUN)
 
     first, *rest = words = [scaled(word, scale) for word in _exact_words(run.value)]
     estimate = functools.reduce(ir.build.add, [run.state(in_runs(0), word) for word in words])
@@ -128,18 +134,23 @@ def variance(dtype: DataType, ddof: float, *, root: bool) -> Reducer:
         )
 
     def centred(scale: float) -> Reducer:
-        return by_tiles(cached, functools.partial(_about_the_mean, scale), scale)
+        return by_tiles(_CENTRED_TILE, functools.partial(_about_the_mean, scale), scale)
 
     def judge(moments: Moments, count: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         size, (mean, _), (spread, error) = moments
         is_tiny = (spread < size * _SMALL_SQUARE) & (abs(mean) < _SMALL_MEAN)
         return (size > 0) & ~is_finite(spread + error), is_tiny
 
-    cached, squares = _CACHED_TILE_BYTES // max(dtype.itemsize, 4), Terms([dtype], (0, 0))
-    if dtype.limits.precision <= _UNCENTRED_PRECISION and (is_narrow(dtype) or not dtype.is_float):
-        return by_tiles(_UNCENTRED_TILE, _about_zero)
+    def cancelled(moments: Moments, count: ir.Expr) -> ir.Expr:
+        size, (mean, _), (spread, _) = moments
+        is_lost: ir.Expr = spread * _WORST_CANCELLATION < size * mean * mean
+        return (size > _EXACT_FLOAT32_COUNT) & is_lost
+
+    uncentred, squares = by_tiles(_UNCENTRED_TILE, _about_zero), Terms([dtype], (0, 0))
+    if dtype.limits.precision <= _EXACT_TILE_PRECISION and (is_narrow(dtype) or not dtype.is_float):
+        return uncentred
     if fits_float32(dtype):
-        return by_tiles(cached, _about_an_element)
+        return evolve(uncentred, retry=Retry(cancelled, centred(1)))
     if squares.quantum > _SMALL_SQUARE and squares.largest < 1 / _SMALL_MEAN:
         return centred(1)
     return watch_range(centred(1), float64, judge, at_both_ends(centred, degree=1 if root else 2))
