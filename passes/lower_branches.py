@@ -146,6 +146,7 @@ def _guard_fold(fold: ir.Fold) -> ir.Fold:
         step=extend(fold.step, element, 1, element),
         combine=extend(fold.combine, theirs, 0, ours | theirs),
         tile=None if fold.tile is None else extend(fold.tile, element, 3, in_run),
+        summary=None,
     )
 
 
