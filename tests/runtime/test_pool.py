@@ -230,3 +230,18 @@ def test_workers_start_on_demand_and_sleep_when_idle():
             threading.Event().wait(0.01)
     """
     assert run_script(script, OMP_NUM_THREADS="5").split() == ["0", "2", "2", "4"]
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts the process's threads")
+def test_a_brief_step_starts_no_worker_until_many_have_come_in_a_row():
+    script = """
+    pool.set_num_threads(2)
+    counts = np.zeros(64, np.int64)
+    plan = pack([Step(kernel("count"), [0, 0], len(counts), 2, brief=True)])
+    before = len(os.listdir("/proc/self/task"))
+    for calls in (1, 5000):
+        for _ in range(calls):
+            get_launch()(plan, counts)
+        print(len(os.listdir("/proc/self/task")) - before, *set(counts))
+    """
+    assert run_script(script).splitlines() == ["0 1", "1 5001"]

@@ -22,8 +22,9 @@ from anyfold.runtime.launcher import Step, get_launch, pack
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-# In instructions. Waking a thread and moving its results between caches take a microsecond.
+# In instructions. Handing work to a spinning thread takes a microsecond, to a sleeping one twenty.
 _WORK_PER_THREAD = 25_000
+_WORK_TO_WAKE_FOR = 800_000
 _WORK_PER_TASK = 100
 _LONGEST_UNWATCHED_TASK = 1 << 28  # a longer one must look out for Ctrl-C itself
 _MOST_FAILURES = 30  # each has a bit of the status
@@ -132,7 +133,8 @@ class Plan:
             words = [word for name in params for word in pointers.get(name) or [integers[name]]]
             words += map(self._status_bit, failures)
             self._work += work
-            return Step(kernel.address, words, count, max(int(work // _WORK_PER_THREAD), 1), polls)
+            threads = max(int(work // _WORK_PER_THREAD), 1)
+            return Step(kernel.address, words, count, threads, polls, work < _WORK_TO_WAKE_FOR)
 
         steps = [step(tasks, cut.elements * cost + _WORK_PER_TASK * tasks, merging=False)]
         if cut.chunks > 1:

@@ -79,12 +79,11 @@ class Program:
 
     def __init__(
         self,
-        write: Callable[[], ir.Function] | ir.Function,
+        write: Callable[[], ir.Function],
         target: ir.Target,
         extra_passes: Sequence[Pass] = (),
     ) -> None:
-        self._write = (lambda: write) if isinstance(write, ir.Function) else write
-        self.target, self.extra_passes = target, extra_passes
+        self._write, self.target, self.extra_passes = write, target, extra_passes
         self._function: ir.Function | None = None
         self._typed: ir.Function | None = None
         self._variants: dict[bool, _Variant] = {}

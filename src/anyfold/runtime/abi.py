@@ -29,6 +29,7 @@ class PackedStep(Record):
     kernel = Field()
     tasks = Field()
     threads = Field()
+    brief = Field()
     runner = Field()  # the pool's `run_step`, or 0 to call the kernel directly
     param_count = Field()
 

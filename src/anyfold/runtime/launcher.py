@@ -34,6 +34,7 @@ class Step(NamedTuple):
     tasks: int
     threads: int
     polls: bool = False  # whether the kernel asks, within a task, if it should stop
+    brief: bool = False  # too short, by itself, to pay for waking a thread
 
 
 def pack(steps: Iterable[Step], workspace_bytes: int = 0, *, tiny: bool = False) -> bytes:
@@ -49,7 +50,8 @@ def pack(steps: Iterable[Step], workspace_bytes: int = 0, *, tiny: bool = False)
     for step in busy_steps:
         runner = pool.step_runner() if step.polls or (step.tasks > 1 and not tiny) else 0
         threads = max(1, min(step.threads, step.tasks))
-        words += [step.address, step.tasks, threads, runner, len(step.params), *step.params]
+        words += [step.address, step.tasks, threads, step.brief, runner, len(step.params)]
+        words += step.params
     return struct.pack(f"{len(words)}q", *words)
 
 

@@ -14,6 +14,7 @@ Slot 0 is the caller's. A worker's slot is also its mailbox, and goes through th
     AWAITED  -> IDLE       the same, and the worker wakes the caller
 
 So the caller never waits for a worker that has not begun, and does all the work if none does.
+A brief step is offered only to workers that are awake, unless such steps keep coming.
 Threads sleep on CPython's locks, used as semaphores: held at rest, released once for each wake-up.
 """
 
@@ -42,6 +43,8 @@ SLOT_BYTES = 2 * CACHE_LINE_BYTES  # processors fetch lines in pairs
 IDLE, SLEEPING, OFFERED, RUNNING, AWAITED = range(5)
 
 SPIN_NANOSECONDS = 100_000
+# A worker may be on the very core that its caller needs, so after this long it spins politely.
+EAGER_NANOSECONDS = 10_000
 SIGNAL_CHECK_NANOSECONDS = 50_000_000
 # Chunks are sized to take about this long at most, so that every thread soon notices Ctrl-C.
 CHUNK_NANOSECONDS = 5_000_000
@@ -57,6 +60,8 @@ class Pool(Record):
     forks = Field()
     busy = Field()  # set by the one caller that may use the workers and the slots
     workers = Field()
+    burst_start = Field()  # since when steps have followed one another closely
+    last_step_end = Field()
 
 
 class Slot(Record):
@@ -102,10 +107,12 @@ class Scheduler:
         job.threads.set(1)
         job.slots.set(code.allocate(Slot.words).address)
         wanted = step.threads.get().at_most(pool.thread_limit.observe())
-        has_pool = code.variable(0)
+        has_pool, wakes = code.variable(0), code.variable(0)
         with code.when(wanted > 1), code.when(pool.busy.change(0, 1)):
             has_pool.set(1)
-            self._start_workers(code, pool, wanted - 1)
+            wakes.set(step.brief.get().equals(0) | _in_long_burst(code, pool))
+            with code.when(wakes.get()):
+                self._start_workers(code, pool, wanted - 1)
             job.threads.set(wanted.at_most(pool.workers.get() + 1))
             job.slots.set(_first_slot(code))
 
@@ -115,13 +122,14 @@ class Scheduler:
             slot.next_task.set(index * tasks // threads)
             slot.end_task.set((index + 1) * tasks // threads)
         with code.count(1, threads) as index:
-            _offer(code, _slot(_first_slot(code), index), job)
+            _offer(code, _slot(_first_slot(code), index), job, wakes.get())
         watch = _watch(code, job.address, caller)
         code.call("run_tasks", watch, 0)
         with code.count(1, threads) as index:
             self._collect(code, _slot(_first_slot(code), index), watch, forks)
 
         with code.when(has_pool.get()):
+            pool.last_step_end.set(system.nanoseconds(code))
             pool.busy.publish(0)
             with code.when(pool.forks.get().differs(forks) & job.status.get().differs(RAISED)):
                 _raise_forked(code, Caller(caller))
@@ -172,12 +180,16 @@ class Scheduler:
         """Wait briefly for the slot to leave a state, and tell whether time ran out."""
         timed_out = code.variable(0)
         with code.when(slot.state.observe().equals(until_not)):
-            deadline = system.nanoseconds(code) + SPIN_NANOSECONDS
+            start = system.nanoseconds(code)
             with code.loop():
                 system.pause(code, self.target)
                 code.leave_if(slot.state.observe().differs(until_not))
-                timed_out.set(system.nanoseconds(code) > deadline)
+                waited = system.nanoseconds(code) - start
+                timed_out.set(waited > SPIN_NANOSECONDS)
                 code.leave_if(timed_out.get())
+                if until_not == IDLE:
+                    with code.when(waited > EAGER_NANOSECONDS):
+                        system.give_way(code)
         return timed_out.get()
 
     def _run_tasks(self) -> Routine:
@@ -255,9 +267,18 @@ def _watch(code: Routine, job: Word, caller: Operand) -> Word:
     return watch.address
 
 
-def _offer(code: Routine, slot: Slot, job: Job) -> None:
+def _in_long_burst(code: Routine, pool: Pool) -> Word:
+    """Whether a worker would have been of use for a while now, had it been awake."""
+    now = system.nanoseconds(code)
+    with code.when(now - pool.last_step_end.get() > SPIN_NANOSECONDS):
+        pool.burst_start.set(now)
+    return now - pool.burst_start.get() > 2 * SPIN_NANOSECONDS
+
+
+def _offer(code: Routine, slot: Slot, job: Job, wakes: Word) -> None:
     slot.job.set(job.address)
-    with code.when(slot.state.update("xchg", OFFERED).equals(SLEEPING)):
+    with code.when(slot.state.change(IDLE, OFFERED).equals(0) & wakes):
+        slot.state.publish(OFFERED)  # it was SLEEPING, which only the caller ends
         _wake(code, slot.wake_worker)
 
 

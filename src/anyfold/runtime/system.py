@@ -78,6 +78,11 @@ def pause(routine: Routine, target: Target) -> None:
         routine.write("call void @llvm.aarch64.hint(i32 1)")  # yield
 
 
+def give_way(routine: Routine) -> None:
+    """Let any other thread that wants this core have it."""
+    routine.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", returns=C_INT)
+
+
 def get_float_mode(routine: Routine, target: Target) -> Operand:
     """Read this thread's floating-point control register."""
     if target.is_x86:

@@ -1,0 +1,1 @@
+"""NVIDIA's driver, and arrays that other libraries keep on its GPUs."""
