@@ -9,17 +9,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anyfold import datatype, ir
+from anyfold import datatype, ir, ops
 from anyfold.api.compiled import Specialiser
 from anyfold.api.outputs import deliver, formats_of
 from anyfold.api.parameters import Signature, trace
-from anyfold.api.tensor import Argument
+from anyfold.api.tensor import Argument, Tensor
+from anyfold.ops.reductions import Axis, Reduction
 
 Build: TypeAlias = Callable[..., ir.Expr]
 
-SETTINGS = frozenset({"axis", "keepdims", "dtype", "acc", "nan", "ddof", "indices"})
-"""The options that a kernel is specialised on. The others are its arguments."""
-
+# The options that a kernel is specialised on. The others are its arguments.
+_SETTINGS = frozenset({"axis", "keepdims", "dtype", "acc", "nan", "ddof", "indices"})
+_NEEDING_NO_ADAPTER = frozenset({np.ndarray, Tensor})
 _SHORTCUTS_KEPT = 4096
 
 
@@ -50,7 +51,41 @@ def shortcut(
     return _programs.runner(_options(build, names, **settings), *arguments)
 
 
+@functools.lru_cache(maxsize=_SHORTCUTS_KEPT)
+def _plain_shortcut(
+    reduction: Reduction, axis: Axis, axis_type: type, /, *argument: Any, **settings: Any
+) -> Callable[..., Any]:
+    """`shortcut` for a reduction, with the cheapest key: on small arrays, that is half the call."""
+    return shortcut(ops.reduce, ("x",), argument, reduction=reduction, axis=axis, **settings)
+
+
 datatype.on_change(shortcut.cache_clear)
+datatype.on_change(_plain_shortcut.cache_clear)
+
+
+def call_reduction(reduction: Reduction, x: Any, axis: Axis, options: Any) -> Any:
+    kind = type(axis)
+    if kind is not list and (not options or _SETTINGS.issuperset(options)):
+        if type(x) is np.ndarray:
+            held, shape, strides = x.dtype, x.shape, x.strides
+            return _plain_shortcut(reduction, axis, kind, None, held, shape, strides, **options)(x)
+        if type(x) is Tensor:
+            return _plain_shortcut(reduction, axis, kind, *x.argument, **options)(*x.arrays)
+    return _run_reduction(ops.reduce, {"x": x}, options, reduction=reduction, axis=axis)
+
+
+def call_product(build: Build, a: Any, b: Any, options: Any) -> Any:
+    is_plain = _SETTINGS.issuperset(options) and type(options.get("axis")) is not list
+    if is_plain and type(a) in _NEEDING_NO_ADAPTER and type(b) in _NEEDING_NO_ADAPTER:
+        (first, left), (second, right) = _described(a), _described(b)
+        return shortcut(build, ("a", "b"), first, second, **options)(*left, *right)
+    return _run_reduction(build, {"a": a, "b": b}, options)
+
+
+def _described(x: Any) -> tuple[Argument, tuple[Any, ...]]:
+    if type(x) is Tensor:
+        return x.argument, x.arrays
+    return (None, x.dtype, x.shape, x.strides), (x,)
 
 
 def _frozen(value: Any) -> Any:
@@ -69,7 +104,7 @@ def run(build: Build, operands: Mapping[str, Any], **settings: Any) -> Any:
     return _programs.call(_options(build, tuple(given), **settings), list(given.values()))
 
 
-def run_reduction(
+def _run_reduction(
     build: Build, data: dict[str, Any], options: dict[str, Any], **settings: Any
 ) -> Any:
     """Like `run`, for `data` that may be masked, and with the `options` that the user gave."""
@@ -91,8 +126,8 @@ def run_reduction(
         if isinstance(factor, numbers.Real):  # one kernel serves whole factors and others
             factor = None if name == "beta" and factor == 0 else np.float64(factor)
         operands[name] = factor
-    if not SETTINGS.issuperset(options):
-        raise TypeError(f"unexpected keyword argument {min(options.keys() - SETTINGS)!r}")
+    if not _SETTINGS.issuperset(options):
+        raise TypeError(f"unexpected keyword argument {min(options.keys() - _SETTINGS)!r}")
     settings |= options
     if out is None:
         return run(build, operands, **settings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,29 +21,37 @@ def formats_of(out: Any) -> Any:
 def deliver(result: Any, out: Any) -> Any:
     """Copy `result` into `out`, and return `out`. If any part does not fit, none is copied."""
     for source, target in list(_pairs(result, out)):
-        np.copyto(codes_of(target), codes_of(source))
+        np.copyto(target, source)
     return out
 
 
-def _pairs(result: Any, out: Any) -> Any:
+def _pairs(result: Any, out: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(result, tuple):
         if not isinstance(out, tuple) or len(out) != len(result):
             raise TypeError(f"out must be a tuple of {len(result)} arrays, one for each result")
         for part, target in zip(result, out, strict=True):
             yield from _pairs(part, target)
         return
-    _check_writable(out)
+    if isinstance(out, tuple):
+        raise TypeError("out must be one array, as there is one result")
     if out.shape != result.shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
-    if format_of(out) is not format_of(result):
+        raise ValueError(
+            f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}"
+        )
+    is_numpy = type(out) is np.ndarray and isinstance(result, np.ndarray | np.generic)
+    if is_numpy and out.dtype == result.dtype:
+        yield result, out
+    elif format_of(out) is format_of(result):
+        yield codes_of(result), codes_of(out)
+    else:
         raise TypeError(f"out is {format_of(out)}, but this result is {format_of(result)}")
-    yield result, out
 
 
 def _check_writable(out: Any) -> None:
     if not is_array(out):
         raise TypeError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
-    if codes_of(out).shape != as_operand(out).shape:
+    held = out if type(out) is np.ndarray else codes_of(out)
+    if held.shape != as_operand(out).shape:
         raise TypeError("out must not be packed")
-    if not codes_of(out).flags.writeable:
+    if not held.flags.writeable:
         raise ValueError("out is read-only")
