@@ -20,6 +20,12 @@ def require_limits(function: ir.Function) -> ir.Function:
     return function
 
 
+def require_lowered_size(function: ir.Function) -> ir.Function:
+    """One operation can become hundreds. That many must still not take LLVM many minutes."""
+    limits.require_lowered_size(len(all_nodes(function)))
+    return function
+
+
 def require_types(function: ir.Function) -> ir.Function:
     """Inference must have found the type of every operand."""
     for node in (*instances(function, ir.Deferred), *instances(function, ir.Literal)):

@@ -16,6 +16,7 @@ from anyfold.ir.evaluate import evaluate
 
 _RIGHT_IDENTITIES = {ir.Add: 0, ir.Sub: 0, ir.Mul: 1, ir.Div: 1, ir.BitOr: 0, ir.BitXor: 0}
 _RIGHT_IDENTITIES |= {ir.ShiftLeft: 0, ir.ShiftRight: 0}
+_SHARED = (ir.Expr, ir.Fold)
 
 
 def simplify(function: ir.Function) -> ir.Function:
@@ -24,46 +25,57 @@ def simplify(function: ir.Function) -> ir.Function:
 
 
 def _is_constant(node: ir.Node) -> bool:
-    return isinstance(node, ir.IntImm | ir.FloatImm) and not node.of.is_custom
+    return isinstance(node, (ir.IntImm, ir.FloatImm)) and not node.of.is_custom
 
 
 class _Simplify(ir.ExprMutator):
     def __init__(self) -> None:
         self.distinct: dict[Any, ir.Node] = {}
 
-    def visit_var(self, node: ir.Var) -> ir.Expr:
-        return node
-
-    def visit_node(self, node: ir.Node) -> ir.Node:
-        node = self.rewrite(self.visit_default(node))
-        if isinstance(node, ir.Var):
-            return node
+    def shared(self, node: ir.Node) -> ir.Node:
+        """The first node to have come with these very children and fields."""
         return self.distinct.setdefault((type(node), _identify(node.field_values())), node)
 
-    def rewrite(self, node: ir.Node) -> ir.Node:
-        match node:
+    def folded(self, node: ir.Expr) -> ir.Node:
+        is_constant = all(map(_is_constant, node.children())) and not node.dtype.is_custom
+        # A NaN is left, as its bits could differ.
+        if is_constant and (value := evaluate(node)[()]) == value:
+            node = ir.const(value, node.dtype)
+        return self.shared(node)
+
+    def visit_var(self, node: ir.Var) -> ir.Node:
+        return node
+
+    def visit_int_imm(self, node: ir.IntImm | ir.FloatImm) -> ir.Node:
+        return self.shared(node)
+
+    visit_float_imm = visit_int_imm
+
+    def visit_binary(self, node: ir.Binary) -> ir.Node:
+        node = node.map_children(self)
+        if type(node.b) is ir.IntImm and _RIGHT_IDENTITIES.get(type(node)) == node.b.value:
+            return node.a
+        return self.folded(node)
+
+    def visit_node(self, node: ir.Node) -> ir.Node:
+        match node := self.visit_default(node):
             case ir.TupleGetItem(ir.Tuple(fields), index):
                 return fields[index]
-            case ir.Reinterpret(to, ir.Reinterpret(_, value)):
-                return ir.reinterpret(value, to)
             case ir.Reinterpret(to, value) | ir.Cast(to, value, None, None) if value.dtype is to:
                 return value
-            case ir.Binary(a, ir.IntImm(_, n)) if _RIGHT_IDENTITIES.get(type(node)) == n:
-                return a
+            case ir.Reinterpret(to, ir.Reinterpret(_, value)):
+                return value if value.dtype is to else self.shared(ir.Reinterpret(to, value))
+            case ir.Cast(_, _, None, None):
+                return self.folded(node)
             case ir.Select(ir.IntImm(_, holds), a, b) if a.type == b.type:
                 return a if holds else b
             case ir.Check(ir.IntImm(_, 1), _, value):
                 return value
-            case ir.Binary() | ir.Cast(_, _, None, None) if all(map(_is_constant, node.children())):
-                if not node.dtype.is_custom and (value := evaluate(node)[()]) == value:
-                    return ir.const(value, node.dtype)  # a NaN is left, as its bits could differ
-        return node
+        return self.shared(node)
 
 
 def _identify(value: Any) -> Any:
     """A key that is equal only for the very same children, and for constants of the same bits."""
-    if isinstance(value, ir.Expr | ir.Fold):
-        return id(value)
-    if isinstance(value, tuple | list):
-        return tuple(map(_identify, value))
-    return struct.pack("d", value) if isinstance(value, float) else value
+    if isinstance(value, (tuple, list)):
+        return tuple([id(x) if isinstance(x, _SHARED) else _identify(x) for x in value])
+    return struct.pack("d", value) if type(value) is float else value

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from anyfold import ir
 from anyfold.ir.dimensions import dimension_names
 from anyfold.ir.types import evaluate_dim
-from anyfold.ir.unify import fresh_holes, holes_in, substitute
+from anyfold.ir.unify import fresh_holes, substitute
 from anyfold.passes.refusals import require_limits
 
 
@@ -31,7 +31,7 @@ def specialise(function: ir.Function, arg_types: Sequence[ir.Type]) -> ir.Functi
         names = ", ".join(param.name for param in params)
         raise TypeError(f"the function takes ({names}), but got {len(arg_types)} arguments")
     annotations = tuple(param.type for param in params)
-    unknowns = fresh_holes([*function.type_params, *holes_in(annotations)])
+    unknowns = fresh_holes([*function.type_params, *ir.free_variables(ir.TupleType(annotations))])
     taken = dimension_names(*annotations)
     solver = ir.Solver()
     for param, given in zip(params, arg_types, strict=True):

@@ -49,7 +49,7 @@ def test_work_grows_linearly(build, monkeypatch):
 
 
 def test_a_deep_program_is_refused():
-    with pytest.raises(ir.LimitError, match="nests more than 5,000"):
+    with pytest.raises(ir.LimitError, match="nests more than 10,000"):
         lower(ir.function(lambda x: operations(x, limits.MAX_DEPTH)), 1.0)
 
 

@@ -11,7 +11,7 @@ from anyfold.ir import patterns
 from anyfold.ir.algebraic import Clause, Constructor, Match
 from anyfold.ir.control import adopt, alternatives, variables_for
 from anyfold.ir.expr import Expr, Var
-from anyfold.ir.kinds import check_kinds
+from anyfold.ir.kinds import as_kind, check_kinds
 from anyfold.ir.node import IRTypeError, walk
 from anyfold.ir.operands import Operand, as_expr
 from anyfold.ir.patterns import Pattern
@@ -23,7 +23,6 @@ from anyfold.ir.types import (
     TypeData,
     TypeKind,
     TypeVar,
-    as_element_type,
     as_type,
 )
 from anyfold.ir.unify import Unifier
@@ -57,9 +56,7 @@ class Algebraic:
     def __getitem__(self, args: Any) -> TypeCall:
         kinds = [variable.kind for variable in self.definition.type_vars]
         given = list(args) if isinstance(args, tuple) and kinds != [TypeKind.SHAPE] else [args]
-        for position, kind in enumerate(kinds[: len(given)]):
-            if kind in _CONVERTERS:
-                given[position] = _CONVERTERS[kind](given[position])
+        given[: len(kinds)] = map(as_kind, kinds, given)
         instance = TypeCall(self.definition, given)
         check_kinds(instance)
         return instance
@@ -70,12 +67,6 @@ class Algebraic:
         if name.startswith("_") or name not in dict(self.definition.constructors):
             raise AttributeError(f"this data type has no constructor {name!r}")
         return Case(self.definition, name)
-
-
-_CONVERTERS: dict[TypeKind, Callable[[Any], Any]] = {
-    TypeKind.TYPE: as_type,
-    TypeKind.DTYPE: as_element_type,
-}
 
 
 def data_type(

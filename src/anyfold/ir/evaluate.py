@@ -109,6 +109,7 @@ class Evaluator(ExprFunctor):
             self.remember(variable, value)
 
     def run(self, value: Expr) -> Values:
+        """The value, without NumPy's warnings."""
         with np.errstate(all="ignore"):
             return self(value)
 
@@ -118,8 +119,7 @@ class Evaluator(ExprFunctor):
 
     def compute(self, node: Expr, function: Callable[..., Values], *operands: Expr) -> Values:
         values = [np.asarray(self(operand)) for operand in operands]
-        with np.errstate(all="ignore"):
-            return np.asarray(function(*values)).astype(node.dtype.numpy, copy=False)
+        return np.asarray(function(*values)).astype(node.dtype.numpy, copy=False)
 
     def visit_var(self, node: Var) -> Values:
         raise NameError(f"the variable {node.name} has no value")

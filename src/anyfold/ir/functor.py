@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 from anyfold.ir import binary, expr, gpu, loops, tensor, types  # noqa: F401 (defines every node class)
 from anyfold.ir.algebraic import Clause
@@ -22,6 +22,8 @@ from anyfold.ir.types import Type
 # stack, and goes on in a new thread, which has an empty one, if fewer frames than this are left.
 _LEVELS_BETWEEN_CHECKS = 8
 _FRAMES_IN_RESERVE = 400
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def method_name(node_class: type) -> str:
@@ -57,8 +59,7 @@ class NodeFunctor:
         self._depth = depth = self._depth + 1
         try:
             if not depth % _LEVELS_BETWEEN_CHECKS and _stack_is_deep():
-                with ThreadPoolExecutor(1) as fresh_stack:
-                    result = fresh_stack.submit(method, self, node, *args).result()
+                result = _on_fresh_stack(method, self, node, *args)
             else:  # Python makes a call without a star much faster
                 result = method(self, node, *args) if args else method(self, node)
         finally:
@@ -145,6 +146,23 @@ def _stack_is_deep() -> bool:
     except ValueError:
         return False
     return True
+
+
+def _on_fresh_stack(function: Callable[..., Any], *args: Any) -> Any:
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *args).result()
+
+
+def deeply_recursive(function: _Function) -> _Function:
+    """Let a function that is not a functor's recurse as deep as a program goes."""
+
+    @functools.wraps(function)
+    def guarded(*args: Any) -> Any:
+        return _on_fresh_stack(function, *args) if _stack_is_deep() else function(*args)
+
+    return cast(_Function, guarded)
 
 
 class TypeFunctor(NodeFunctor):

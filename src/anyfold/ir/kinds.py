@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from anyfold.ir import types
 from anyfold.ir.node import IRTypeError, Node, walk
 from anyfold.ir.types import TypeKind
+
+_CONVERTERS: dict[TypeKind, Callable[[Any], Any]] = {
+    TypeKind.TYPE: types.as_type,
+    TypeKind.DTYPE: types.as_element_type,
+    TypeKind.SHAPE: types.as_shape,
+    TypeKind.DIM: types.as_dim,
+}
 
 
 def kind_of(value: Any) -> TypeKind:
@@ -25,6 +33,14 @@ def kind_of(value: Any) -> TypeKind:
         case tuple():
             return TypeKind.SHAPE
     return TypeKind.DTYPE
+
+
+def as_kind(kind: TypeKind, value: Any) -> Any:
+    """What a variable of this kind stands for, from any of its spellings."""
+    is_spelling = kind in _CONVERTERS and (kind is TypeKind.TYPE or not isinstance(value, Node))
+    converted = _CONVERTERS[kind](value) if is_spelling else value
+    require_kind(kind, converted)
+    return converted
 
 
 def require_kind(kind: TypeKind, *values: Any) -> None:

@@ -1,9 +1,11 @@
 """How large a program may be. Past these limits it is refused, instead of compiled for minutes."""
 
-MAX_SIZE = 50_000
+MAX_SIZE = 100_000
 """Nodes in a program, with every call inlined. A shared node counts once."""
-MAX_DEPTH = 5_000
+MAX_DEPTH = 10_000
 """Nodes in the longest chain from a result to an input."""
+MAX_LOWERED_SIZE = 250_000
+"""Nodes once each operation on a custom format, and each function such as exp, is written out."""
 MAX_TYPE_SIZE = 5_000
 """Parts of one type, written out in full."""
 MAX_TYPE_DEPTH = 32
@@ -19,6 +21,14 @@ def require_size(size: int) -> None:
         raise LimitError(
             f"the program has more than {MAX_SIZE:,} nodes once its calls are inlined; "
             "compile it in several pieces"
+        )
+
+
+def require_lowered_size(size: int) -> None:
+    if size > MAX_LOWERED_SIZE:
+        raise LimitError(
+            f"the program has more than {MAX_LOWERED_SIZE:,} nodes once its formats and functions "
+            "are lowered; compile it in several pieces"
         )
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from anyfold.ir.expr import Expr, Let, Var
 from anyfold.ir.functor import NodeMutator
+from anyfold.ir.kinds import as_kind
 from anyfold.ir.node import IRTypeError, Node, walk
 from anyfold.ir.tensor import Fold, Function
-from anyfold.ir.types import Type, Unique
+from anyfold.ir.types import Dim, DimExpr, Type, Unique, combine_dims
 
 _NONE: frozenset[Node] = frozenset()
 
@@ -47,6 +48,10 @@ class _Substitute(NodeMutator):
             return Let(rebuilt.var, self(node.value), rebuilt.body)
         return rebuilt
 
+    def visit_dim_expr(self, node: DimExpr) -> Dim:
+        rebuilt = node.map_children(self)
+        return node if rebuilt is node else combine_dims(rebuilt.op, rebuilt.a, rebuilt.b)
+
     def clashes(self, variable: Node) -> bool:
         return variable in self.mapping or self.captures(variable)
 
@@ -73,13 +78,14 @@ def bind(node: Any, mapping: Mapping[Any, Any]) -> Any:
 
     A type variable takes what its kind says: a type, a dtype, a shape or a dimension.
     """
-    for variable, value in mapping.items():
-        if not isinstance(variable, Var | Unique):
-            raise IRTypeError(f"only variables can be bound, not {variable!r}")
-        if getattr(variable, "kind", None) == "type" and not isinstance(value, Type):
-            raise IRTypeError(f"{variable} stands for a type, not for {value!r}")
+    if stray := [each for each in mapping if not isinstance(each, Var | Unique)]:
+        raise IRTypeError(f"only variables can be bound, not {stray[0]!r}")
+    values = {
+        variable: value if isinstance(variable, Var) else as_kind(variable.kind, value)
+        for variable, value in mapping.items()
+    }
     only_values = all(isinstance(variable, Var) for variable in mapping)
-    return (_SubstituteValues if only_values else _Substitute)(mapping)(node)
+    return (_SubstituteValues if only_values else _Substitute)(values)(node)
 
 
 def apply(function: Function, args: Sequence[Expr]) -> Any:

@@ -198,7 +198,7 @@ def as_dim(value: Any) -> Dim:
     return DimName(value) if isinstance(value, str) else operator.index(value)
 
 
-def _as_shape(value: Any) -> Shape | Unique:
+def as_shape(value: Any) -> Shape | Unique:
     if isinstance(value, Unique):
         return _of_kind(value, TypeKind.SHAPE)
     if not isinstance(value, tuple | list):
@@ -242,7 +242,7 @@ def _of_kind(variable: Unique, kind: TypeKind) -> Unique:
 
 @frozen(eq=False, repr=False)
 class TensorType(Type):
-    shape: Shape | Unique = field(converter=_as_shape)
+    shape: Shape | Unique = field(converter=as_shape)
     dtype: DataType | Unique = field(converter=as_element_type)
 
 

@@ -92,27 +92,27 @@ def _index(value: Expr, *parts: Any) -> Expr:
         return value.fields[position] if isinstance(value, Tuple) else TupleGetItem(value, position)
     axes: list[int | None] = []
     axis = 0
-    for part in _spell_out(parts, value.ndim):
+    for part in spell_out(tuple(slice(*p) if type(p) is tuple else p for p in parts), value.ndim):
         if part is None:
             axes.append(None)
             continue
-        if not isinstance(part, tuple):
+        if not isinstance(part, slice):
             value = _pick(value, axis, as_dim(part))
         else:
-            value = _slice(value, axis, slice(*part))
+            value = _slice(value, axis, part)
             axes.append(axis)
         axis += 1
     return rearrange(value, axes)
 
 
-def _spell_out(parts: tuple[Any, ...], rank: int) -> list[Any]:
+def spell_out(parts: tuple[Any, ...], rank: int) -> list[Any]:
     """The parts of an index, with one for every axis and no ellipsis."""
     ellipses = [position for position, part in enumerate(parts) if part is ...]
     missing = rank - sum(part is not None and part is not ... for part in parts)
     if missing < 0 or len(ellipses) > 1:
         raise IndexError(f"too many indices for a tensor of {rank} axes")
     at = ellipses[0] if ellipses else len(parts)
-    return [*parts[:at], *[(None, None, None)] * missing, *parts[at + 1 :]]
+    return [*parts[:at], *[slice(None)] * missing, *parts[at + 1 :]]
 
 
 def _from_end(position: Dim) -> bool:
