@@ -5,12 +5,11 @@ import pytest
 
 import anyfold as af
 from anyfold import ir
+from tests.processors import PLATFORMS, X86_LEVELS
 
-SSSE3 = {"sse3", "ssse3"}
-AVX2 = SSSE3 | {"avx", "avx2", "f16c", "fma"}
-AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
-VBMI = AVX512 | {"avx512vbmi"}
-LEVELS = {"generic": set(), "ssse3": SSSE3, "avx2": AVX2, "avx512": AVX512, "vbmi": VBMI}
+LEVELS = {level: features for level, (_, features) in X86_LEVELS.items()}
+LEVELS["avx512"] = LEVELS["avx2"] | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+LEVELS["vbmi"] = LEVELS["avx512"] | {"avx512vbmi"}
 
 
 def x86(level):
@@ -69,6 +68,13 @@ def test_sums_of_narrow_formats_permute(level, name, instruction):
 
 
 def test_neon_reads_tables_from_registers():
-    target = af.Target("aarch64-unknown-linux-gnu", features={"neon"})
-    total = af.jit(lambda x: af.sum(x), target=target)
+    total = af.jit(lambda x: af.sum(x), target=PLATFORMS["linux-arm"])
     assert "tbl" in total.specialize(af.cast(np.ones(1000), "float4_e2m1fn")).assembly
+
+
+@pytest.mark.parametrize("level", ["avx2", "avx512"])
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2"])
+def test_codes_that_are_the_high_half_of_a_native_float(level, name):
+    x = af.from_bits(np.arange(2**16 - 3).astype(af.dtype(name).numpy), name)
+    widened = af.jit(lambda x: x.astype("float32"), target=x86(level))(x)
+    np.testing.assert_array_equal(widened, x.astype(np.float32))

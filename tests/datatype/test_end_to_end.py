@@ -19,7 +19,7 @@ def test_registered_comparisons_and_extremes_run(top_bits):
     assert less(x, y).tolist() == [True, True, False] and float(af.max(x)) == 3
     datatype.lowering(f"llvm.LT.{dtype}")(lambda a, b: a < b)
     datatype.lowering(f"llvm.Max.{dtype}")(lambda a, b: ir.maximum(a, b))
-    datatype.lowering(f"llvm.MinValue.{dtype}")(lambda: 0)
+    datatype.lowering(f"llvm.MinValue.{dtype}")(lambda: np.uint16(0))
     assert less(x, y).tolist() == [True, False, False] and float(af.max(x)) == -2
 
 
@@ -64,7 +64,6 @@ def test_a_format_whose_type_code_is_past_255(name):
     assert af.sum(af.from_bits(np.uint8([1, 0, 1]), books[-1])) == 398
 
 
-@pytest.mark.parametrize("length", [0, 2**16 + 1])
-def test_a_table_has_a_size_limit(name, length):
-    with pytest.raises(ValueError, match="1 to 65536"):
-        formats.Table(name, np.arange(length))
+def test_a_name_that_its_family_cannot_define_is_free():
+    dtype = datatype.register("posit61", 61, replace=True)
+    assert af.dtype("custom[posit]61") is dtype

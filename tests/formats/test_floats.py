@@ -35,7 +35,7 @@ SPELLED = [
 
 def definition(name):
     layout = formats.floats.WELL_KNOWN.get(name)
-    return layout or formats.family._definitions[dtypes.dtype(name)].layout
+    return layout or formats.family.definition_of(dtypes.dtype(name)).layout
 
 
 def reference_values(name):

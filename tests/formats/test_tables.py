@@ -62,8 +62,10 @@ def test_defining_a_table_again():
     assert_same(decode(first, [1]), 2)
 
 
-@pytest.mark.parametrize("values", [[], [[1, 2]], [1j], ["1"], np.zeros(65_537), [np.nan]])
+@pytest.mark.parametrize(
+    "values", [[], [[1, 2]], [1j], ["1"], [None], np.zeros(65_537), [np.nan], [0.5, 2**60 + 1]]
+)
 def test_impossible_tables(values):
-    with pytest.raises(ValueError, match=r"flat list|finite value"):
+    with pytest.raises(ValueError, match=r"flat list|finite value|float64s"):
         formats.Table("impossible", values)
     assert not datatype.get_type_registered("impossible")

@@ -25,7 +25,12 @@ from anyfold.datatype import costs
 from anyfold.datatype.costs import SHUFFLE_REACH, Entries, Reading
 
 _BYTE_SHUFFLES = {16: "x86.ssse3.pshuf.b.128", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
-_AVX512_UNITS = {1: "qi", 2: "hi", 4: "d", 8: "q"}
+_AVX512_PERMUTES = {  # by the size of an entry: from one register, and from two
+    1: ("permvar.qi", "vpermi2var.qi"),
+    2: ("permvar.hi", "vpermi2var.hi"),
+    4: ("permvar.si", "vpermi2var.d"),
+    8: ("permvar.di", "vpermi2var.q"),
+}
 _NEON_REGISTERS = 4  # that one instruction reads a table from
 _FEWEST_LANES = 4  # that are worth a permute
 
@@ -40,14 +45,7 @@ def lookup(code: Builder, node: ir.Lookup, index: Value, target: ir.Target) -> V
     if reading is Reading.LOADS:
         raw = _load_each(code, node.table, index)
     else:
-        permutes = _Permutes(code, target)
-        read = permutes.entries if reading is Reading.ENTRIES else permutes.planes
-        size = dtype.itemsize if reading is Reading.ENTRIES else 1
-        unit = vector_of(ll.IntType(8 * size), lanes)
-        index = (code.zext if node.index.dtype.itemsize < size else code.trunc)(index, unit)
-        raw = _by_registers(
-            code, read, costs.one_period(entries), index, target.vector_bytes // size
-        )
+        raw = _Permutes(code, target).read(costs.one_period(entries), index, reading)
     return (code.trunc if dtype.is_bool else code.bitcast)(raw, llvm_type(dtype, lanes))
 
 
@@ -68,44 +66,46 @@ def _table_address(code: Builder, table: ir.LookupTable) -> Value:
     return known[table]
 
 
-def _by_registers(
-    code: Builder, read: Callable[[Entries, Value], Value], table: Entries, index: Value, width: int
-) -> Value:
-    """`read`, which takes `width` indices, for a vector of any length."""
-    lanes = lanes_of(index)
-    parts = [read(table, code.resize(index, width, start)) for start in range(0, lanes, width)]
-    return code.resize(code.concatenate(parts), lanes)
-
-
 def _vector(entries: Entries) -> Value:
     return constants(ll.IntType(8 * entries.itemsize), tuple(entries.tolist()))
 
 
-class _Permutes:
-    """Ways to find `table[index % len(table)]` for one register of indices.
+def _rows(plane: Entries) -> Entries:
+    return np.resize(plane, max(len(plane), SHUFFLE_REACH)).reshape(-1, SHUFFLE_REACH)
 
-    The length of each table is a power of two.
-    """
+
+class _Permutes:
+    """Ways to find `table[index % len(table)]`, where that length is a power of two."""
 
     def __init__(self, code: Builder, target: ir.Target) -> None:
         self.code, self.target = code, target
 
-    def entries(self, table: Entries, index: Value) -> Value:
+    def read(self, table: Entries, index: Value, reading: Reading) -> Value:
+        """The entries at a vector of any length and width, a register at a time."""
+        code, lanes = self.code, lanes_of(index)
+        whole = reading is Reading.ENTRIES
+        read, size = (self._entries, table.itemsize) if whole else (self._planes, 1)
+        convert = code.zext if index.type.element.width < 8 * size else code.trunc
+        index = convert(index, vector_of(ll.IntType(8 * size), lanes))
+        width = self.target.vector_bytes // size
+        parts = [read(table, code.resize(index, width, start)) for start in range(0, lanes, width)]
+        return code.resize(code.concatenate(parts), lanes)
+
+    def _entries(self, table: Entries, index: Value) -> Value:
         """By permutes that cross the whole register, and ignore the index's high bits."""
         if len(table) > costs.entry_reach(table.itemsize, self.target):
-            return self._either_half(self.entries, table, index)
-        lanes, unit = lanes_of(index), _AVX512_UNITS[table.itemsize]
+            return self._either_half(self._entries, table, index)
+        lanes, (one, two) = lanes_of(index), _AVX512_PERMUTES[table.itemsize]
         first = _vector(np.resize(table, lanes))
         if len(table) > lanes:
-            name, args = f"avx512.vpermi2var.{unit}.512", [first, index, _vector(table[lanes:])]
+            name, args = f"avx512.{two}.512", [first, index, _vector(table[lanes:])]
         elif self.target.vector_bytes == 64:
-            unit = {"d": "si", "q": "di"}.get(unit, unit)
-            name, args = f"avx512.permvar.{unit}.512", [first, index]
+            name, args = f"avx512.{one}.512", [first, index]
         else:
             name, args = "avx2.permd", [first, index]
         return self.code.intrinsic(f"x86.{name}", index.type, args)
 
-    def planes(self, table: Entries, index: Value) -> Value:
+    def _planes(self, table: Entries, index: Value) -> Value:
         """Byte by byte. Bytes that all entries share, such as a bfloat16's zeros, cost nothing."""
         width, size = lanes_of(index), table.itemsize
         # Unpacking stays within groups, and so deals the elements out among its results. Dealing
@@ -124,7 +124,7 @@ class _Permutes:
             flipped = code.select(self._is_in_second_half(plane, index), *choices)
             return code.xor(self._plane(plane[: len(plane) // 2], index), flipped)
         if costs.entry_reach(1, self.target):
-            return self.entries(plane, index)
+            return self._entries(plane, index)
         return (self._neon_tables if self.target.is_arm else self._byte_shuffles)(plane, index)
 
     def _byte_shuffles(self, plane: Entries, index: Value) -> Value:
@@ -132,7 +132,7 @@ class _Permutes:
         if len(plane) == costs.BYTE_VALUES:
             return self._either_half(self._byte_shuffles, plane, index)
         code, width = self.code, lanes_of(index)
-        rows = np.resize(plane, max(len(plane), SHUFFLE_REACH)).reshape(-1, SHUFFLE_REACH)
+        rows = _rows(plane)
         changes = [
             code.intrinsic(
                 _BYTE_SHUFFLES[width],
@@ -146,7 +146,7 @@ class _Permutes:
 
     def _neon_tables(self, plane: Entries, index: Value) -> Value:
         """An index out of range gives 0."""
-        rows = np.resize(plane, max(len(plane), SHUFFLE_REACH)).reshape(-1, SHUFFLE_REACH)
+        rows = _rows(plane)
         count = min(len(rows), _NEON_REGISTERS)
         parts = [
             self.code.intrinsic(

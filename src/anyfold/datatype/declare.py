@@ -52,7 +52,10 @@ def register(
         limits,
     )
     with names.table_lock:
-        namesake = names.find(name)
+        try:
+            namesake = names.find(name)
+        except ValueError:  # such as posit64: its family cannot define it, so the name is free
+            namesake = None
         displaced = _displaced(name, namesake, code, replace)
         if not names.is_defining():
             registry.altered.update(old for old in displaced if not registry.is_users(old))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from anyfold import ir
 from anyfold.datatype import registry
 from anyfold.datatype.extern import CFunction
@@ -38,6 +40,7 @@ def invoke(
     except Exception as error:
         error.add_note(f"in the lowering of {operation}")
         raise
+    result = result.item() if isinstance(result, np.integer | np.bool_) else result
     if type(result) is int and expected.is_custom and 0 <= result < 1 << expected.bits:
         result = ir.const(result, expected.storage)
     elif type(result) is bool and expected.is_bool:

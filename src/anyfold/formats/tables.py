@@ -15,7 +15,7 @@ from anyfold.datatype.rounding import chance, refuse_nan
 from anyfold.dtypes import DataType, names
 from anyfold.formats.family import Format, wide_type_for
 from anyfold.ir import Expr, Overflow, Rounding
-from anyfold.ir.build import MAX_TABLE_LENGTH
+from anyfold.ir.operands import MAX_TABLE_LENGTH
 
 _Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -43,12 +43,9 @@ class Table(Format):
     _data: bytes = field(repr=False)
 
     def __init__(self, name: str, values: Iterable[float], *, replace: bool = False) -> None:
-        given = np.asarray(values if isinstance(values, np.ndarray) else list(values))
-        if given.dtype.kind in "cSU" or given.ndim != 1 or not 0 < len(given) <= MAX_TABLE_LENGTH:
-            raise ValueError(f"a table is a flat list of 1 to {MAX_TABLE_LENGTH} real numbers")
         if not isinstance(name, str):
             raise TypeError(f"a table's name must be a string, not {name!r:.60}")
-        self._set(name, given.astype(np.float64).tobytes())
+        self._set(name, _as_float64(values).tobytes())
         self._enter(replace=replace)
 
     @property
@@ -109,6 +106,20 @@ class Table(Format):
             precise = value.astype(dtypes.float64)
             is_number = (precise >= limits.min) & (precise <= limits.max)
         return ir.where(is_number, code, int(np.isnan(self.values).argmax()))
+
+
+def _as_float64(values: Iterable[Any]) -> _Array:
+    given = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    try:
+        floats = [float(value) for value in given]
+    except (TypeError, ValueError, OverflowError):
+        floats = []
+    if not 0 < len(floats) <= MAX_TABLE_LENGTH:
+        raise ValueError(f"a table is a flat list of 1 to {MAX_TABLE_LENGTH} real numbers")
+    for value, held in zip(given, floats, strict=True):
+        if value != held and value == value:
+            raise ValueError(f"a table's values are float64s, and {value!r:.60} is not one")
+    return np.array(floats)
 
 
 def _round_to_rank(value: Expr, levels: _Array, codes: _Array, mode: Mode) -> Expr:
