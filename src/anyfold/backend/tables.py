@@ -32,7 +32,7 @@ _AVX512_PERMUTES = {  # by the size of an entry: from one register, and from two
     8: ("permvar.di", "vpermi2var.q"),
 }
 _NEON_REGISTERS = 4  # that one instruction reads a table from
-_FEWEST_LANES = 4  # that are worth a permute
+_FEWEST_LANES = 8  # that are worth a permute
 
 
 def lookup(code: Builder, node: ir.Lookup, index: Value, target: ir.Target) -> Value:

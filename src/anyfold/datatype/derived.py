@@ -95,12 +95,12 @@ def _derive_integer(computed: Expr, dtype: DataType) -> Expr:
 def _round_once(name: str, values: list[Expr], dtype: DataType) -> Expr:
     wide = values[0].dtype
     nearest, to_odd = _ROUNDED[name]
-    if _rounds_harmlessly(name, dtype, wide.limits):
+    if rounds_harmlessly(name, dtype, wide.limits):
         return nearest(*values).astype(dtype)
     # float32 has twice the lanes, and its sum to odd is cheap. The others need an fma.
     if name != "Add" or not has_spare_bits(wide, dtype):
         wide, values = float64, [value.astype(float64) for value in values]
-        if _rounds_harmlessly(name, dtype, wide.limits):
+        if rounds_harmlessly(name, dtype, wide.limits):
             return nearest(*values).astype(dtype)
     if name == "fma" and _product_is_exact(dtype.limits, wide.limits):
         (nearest, to_odd), values = _ROUNDED["Add"], [values[0] * values[1], values[2]]
@@ -115,7 +115,7 @@ def _product_is_exact(limits: Limits, room: Limits) -> bool:
     )
 
 
-def _rounds_harmlessly(name: str, dtype: DataType, room: Limits) -> bool:
+def rounds_harmlessly(name: str, dtype: DataType, room: Limits) -> bool:
     """Whether the nearest float within `room` always rounds to `dtype` as the exact result does."""
     limits = dtype.limits
     spread = limits.magnitude / limits.quantum

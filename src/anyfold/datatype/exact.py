@@ -121,13 +121,18 @@ def fma_to_odd(a: Expr, b: Expr, c: Expr) -> Expr:
     return ir.where(abs(rounded) > 0, rounded, ir.fma(a, b, c))
 
 
-def narrow_to_odd(value: Expr) -> Expr:
-    """The float64 `value` as a float32, rounded to odd."""
+def narrow_inward(value: Expr, *, to_odd: bool) -> Expr:
+    """The float64 `value` as a float32, rounded toward zero or to odd."""
     nearest = value.astype(dtypes.float32)
     wanted, got = abs(value), abs(nearest.astype(dtypes.float64))
     truncated = ir.reinterpret(nearest, dtypes.uint32) - (got > wanted).astype(dtypes.uint32)
-    # A NaN counts as inexact, and stays a NaN with its last bit set.
-    return ir.reinterpret(truncated | (got != wanted).astype(dtypes.uint32), dtypes.float32)
+    if to_odd:  # a NaN counts as inexact, and stays a NaN with its last bit set
+        truncated |= (got != wanted).astype(dtypes.uint32)
+    return ir.reinterpret(truncated, dtypes.float32)
+
+
+def narrow_to_odd(value: Expr) -> Expr:
+    return narrow_inward(value, to_odd=True)
 
 
 def integer_to_float64(value: Expr, mode: Mode = _ODD) -> Expr:

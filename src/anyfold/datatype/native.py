@@ -14,6 +14,8 @@ from anyfold.datatype.rounding import Mode, refuse_nan, round_to_whole, to_integ
 from anyfold.dtypes import DataType, float16, float32, float64
 from anyfold.ir import Expr, Overflow, Rounding
 
+_INWARD = (Rounding.TOWARD_ZERO, Rounding.ODD)
+
 
 def is_machine_cast(cast: ir.Cast, target: ir.Target) -> bool:
     """Whether a backend does this cast by itself."""
@@ -45,8 +47,8 @@ def native_cast(value: Expr, to: DataType, mode: Mode, target: ir.Target) -> Exp
         if to is float64:
             return exact.integer_to_float64(value, mode)
         return mode.cast(integer_to_float(value, to, mode), to)
-    if to is float32 and mode.rounding == Rounding.ODD and mode.overflow is None:
-        return exact.narrow_to_odd(value)
+    if to is float32 and mode.rounding in _INWARD and mode.overflow is None:
+        return exact.narrow_inward(value, to_odd=mode.rounding == Rounding.ODD)
     return ir.reinterpret(encode_float(value, NATIVE_LAYOUTS[to], to.name, mode), to)
 
 
