@@ -60,20 +60,15 @@ def _stack(
     def widen(total: ir.Expr) -> State:
         return total, -0.0
 
-    def combine(a: State, b: State) -> State:
-        high, error = add_pairs(a, b)
-        # Said outright, this lets a row of one run do without the pair.
-        return high, ir.where(a[0] == 0, a[1] + b[1], error)
-
     def finish(pair: State) -> ir.Expr:
         # The error of an infinite sum is NaN. Adding 0 makes a zero positive.
         return ir.where(is_finite(pair[0]), pair[0] + pair[1], pair[0]) + 0
 
     pairs = Reducer(
         "compensated sum",
-        identity=(-0.0, -0.0),
+        identity=(0, 0),
         lift=lambda *values: widen(inner.lift(*values)),
-        combine=combine,
+        combine=add_pairs,
         finish=finish,
     )
     return tiled(pairs, length, inner, widen)

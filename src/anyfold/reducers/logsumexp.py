@@ -61,8 +61,7 @@ def _merge(a: Exponentials, b: Exponentials) -> State:
     high, low = choose(b.peak > a.peak, (b, a), (a, b))
     gap = ir.where(low.peak == high.peak, 0, low.peak.astype(float64) - high.peak)
     weight = math.prod(_magnified_exp(gap), start=(low.rest[0] + _ONE + low.rest[1]) / _ONE)
-    merged = Exponentials(high.peak, add_pairs(high.rest, (weight, -0.0)))
-    return choose(a.rest[0] < 0, b, merged)  # a short row's only merge then folds away
+    return Exponentials(high.peak, add_pairs(high.rest, (weight, -0.0)))
 
 
 def _summarise(work: DataType, run: Run) -> Exponentials:
