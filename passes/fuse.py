@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from anyfold import ir
+from anyfold.ir.functor import deeply_recursive
 from anyfold.ir.views import rearrange
 from anyfold.passes.sink_views import apply_view, is_elementwise
 
@@ -77,6 +78,7 @@ def nest_like(
     return next(leaves)
 
 
+@deeply_recursive
 def _as_source(node: ir.Expr) -> Source | None:
     if isinstance(node, ir.View):
         inner = _as_source(node.value)
@@ -112,6 +114,7 @@ class _Fuser:
         self.sources = _Sources()
         self.done: dict[ir.Expr, ir.Expr] = {}
 
+    @deeply_recursive
     def compute(self, values: Sequence[ir.Expr]) -> list[ir.Expr]:
         """For each of `values`, a view of a new Map's result that holds it."""
         groups: dict[Space, list[tuple[int, _Root]]] = {}
@@ -164,6 +167,7 @@ class _Fuser:
         return views
 
 
+@deeply_recursive
 def _replace_base(value: ir.Expr, base: ir.Expr, new: ir.Expr) -> ir.Expr:
     if value is base or not isinstance(value, ir.View):
         return new
@@ -231,5 +235,6 @@ def _needs_computing(node: ir.Expr) -> ir.Expr | None:
     return None if isinstance(node, ir.Var | ir.Iota | ir.Extent) else node
 
 
+@deeply_recursive
 def _repeats(node: ir.Expr) -> bool:
     return isinstance(node, ir.Repeat) or (isinstance(node, ir.View) and _repeats(node.value))

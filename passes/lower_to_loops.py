@@ -126,7 +126,8 @@ class _Kernel:
         lanes = min(widths.fold_lanes(sweep.fold, sweep.elements, target) for sweep in sweeps)
         if short_row is None:
             return min(lanes, PANEL_GRANULE)
-        return min(lanes, max(self.frame.elements_in(16), widths.modest_lanes(target)))
+        # Unrolled rows overlap one another, so they need only fill a register with elements.
+        return max(self.frame.elements_in(target.vector_bytes), widths.modest_lanes(target))
 
     def write_results(self, rows: Rows, results: Sequence[ir.Expr]) -> None:
         frame, per_row = self.frame, self.nest.row_results

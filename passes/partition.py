@@ -80,6 +80,12 @@ def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:
         "chunk_bits": 0 if merging else cut.chunks.bit_length() - 1,
         "chunks_to_merge": cut.chunks if merging else 0,
     }
+    return values | loop_arguments(loops)
+
+
+def loop_arguments(loops: Loops) -> dict[str, int]:
+    """The lengths and strides, by the names that a Frame gives them."""
+    values = {}
     for depth, loop in enumerate((*loops.kept, *loops.reduced)):
         values[f"extent{depth}"] = loop.extent
         for array, stride in enumerate(loop.strides):

@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from anyfold import ir
+from anyfold.passes.bound_fusion import bound_fusion
 from anyfold.passes.choose_retries import hope_for_the_best, prepare_for_the_worst
 from anyfold.passes.front import FRONT_PASSES
 from anyfold.passes.fuse import fuse
 from anyfold.passes.lower_datatypes import lower_datatypes
 from anyfold.passes.merge_sweeps import merge_sweeps
+from anyfold.passes.refusals import require_lowered_size
 from anyfold.passes.simplify import simplify
 from anyfold.passes.sink_views import sink_views
 from anyfold.passes.vectorise import vectorise
@@ -38,9 +40,11 @@ def tensor_passes(target: ir.Target, *, careful: bool = False) -> list[Pass]:
         prepare_for_the_worst if careful else hope_for_the_best,  # first: it drops dead branches
         sink_views,  # before fusion, which looks through elementwise operations only
         simplify,  # before fusion, so that a reduction written twice is run once
+        bound_fusion,  # after sink_views, which would take its cuts away
         fuse,
         merge_sweeps,  # after fusion, which is what makes sweeps siblings
         functools.partial(lower_datatypes, target=target),  # before loops: costs set vector widths
+        require_lowered_size,
         simplify,
     ]
 

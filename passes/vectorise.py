@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeGuard
 
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, Writer, over, plus, times
@@ -42,6 +43,15 @@ class _Multiples(ir.ExprFunctor):
         return math.gcd(self(node.a), self(node.b))
 
     visit_sub = visit_min = visit_max = visit_add
+
+    def quotient(self, value: ir.Expr, divisor: int) -> Index:
+        """`value // divisor`, which is exact. Term by term, it stays linear in the counters."""
+        match value:
+            case ir.Add(a, b) if self(a) % divisor == self(b) % divisor == 0:
+                return plus(self.quotient(a, divisor), self.quotient(b, divisor))
+            case ir.Mul(a, ir.IntImm(_, factor)) if factor % divisor == 0:
+                return times(a, factor // divisor)
+        return over(value, divisor)
 
     def learn(self, statement: ir.Bind | ir.For) -> None:
         if isinstance(statement, ir.For):
@@ -81,6 +91,13 @@ def _ramp(base: Index, offsets: Sequence[int]) -> ir.Expr:
     return ir.Ramp(ir.as_expr(base), offsets)
 
 
+def _repeats(value: ir.Expr) -> TypeGuard[ir.Shuffle]:
+    """Whether `value` spreads all the lanes of a shorter vector."""
+    if not isinstance(value, ir.Shuffle):
+        return False
+    return len(set(value.indices)) == value.value.lanes < value.lanes
+
+
 class _Widen(ir.ExprMutator):
     """Gives an expression's value in all lanes: a scalar, a Ramp or a vector."""
 
@@ -110,12 +127,26 @@ class _Widen(ir.ExprMutator):
         return node
 
     def visit_expr(self, node: ir.Expr) -> ir.Expr:
-        if all(self(child).lanes == 1 for child in node.children()):
+        vectors = [value for child in node.children() if (value := self(child)).lanes > 1]
+        if not vectors:
             return node.map_children(self)
+        if _repeats(first := vectors[0]) and all(
+            _repeats(each) and each.indices == first.indices for each in vectors
+        ):
+            # Lanes that share a block's scale share the work on it too.
+            def once(child: ir.Expr) -> ir.Expr:
+                value = self(child)
+                return value.value if value.lanes > 1 else ir.Broadcast(value, first.value.lanes)
+
+            return ir.Shuffle(node.map_children(once), first.indices)
         return node.map_children(lambda child: self.spread(self(child)))
 
     def visit_binary(self, node: ir.Binary) -> ir.Expr:
         a, b = self(node.a), self(node.b)
+        if isinstance(node, ir.BitAnd) and isinstance(a, ir.Ramp) and isinstance(b, ir.IntImm):
+            # Only the base's low bits matter, and those seldom change from round to round.
+            low = ir.Ramp(a.base & (1 << b.value.bit_length()) - 1, a.offsets) if b.value > 0 else a
+            return ir.BitAnd(low, self.spread(b))
         if isinstance(a, ir.Ramp) or isinstance(b, ir.Ramp):
             left, right = self.affine(a), self.affine(b)
             if left and right and (ramp := self.combine_ramps(node, *left, *right)) is not None:
@@ -148,7 +179,7 @@ class _Widen(ir.ExprMutator):
             divides, multiple = isinstance(node, ir.Div), self.multiples(ir.as_expr(a))
             if multiple % b == 0:
                 offsets = each(operator.floordiv if divides else operator.mod, [b] * self.count)
-                return _ramp(over(a, b) if divides else 0, offsets)
+                return _ramp(self.multiples.quotient(ir.as_expr(a), b) if divides else 0, offsets)
             if b % multiple == 0 and 0 <= min(a_offsets) <= max(a_offsets) < multiple:
                 return ir.as_expr(a // b) if divides else _ramp(a % b, a_offsets)
         return None
@@ -217,6 +248,9 @@ class _WidenStatements(ir.StmtFunctor):
         if value.type == node.var.type:
             self.code.add(ir.Bind(node.var, value))
             self.multiples.learn(node)
+        elif _repeats(value):
+            shorter = self.code.let(node.var.name, value.value)
+            self.widen.remember(node.var, ir.Shuffle(shorter, value.indices))
         else:
             self.widen.remember(node.var, self.code.let(node.var.name, value))
 

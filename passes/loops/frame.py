@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,8 +19,8 @@ from anyfold.passes.layout import SHORT, Layout
 class Span:
     """`count` positions in a row: `start`, `start + step` and so on, in row-major order.
 
-    A span that lies within one round of the outer reduced loops knows their counters as `outer`,
-    and the position where that round begins as `origin`.
+    A span that lies within one round of the outer reduced loops knows their counters as `outer`.
+    Its positions count from `origin`, where that round begins.
     """
 
     start: Index
@@ -129,7 +130,7 @@ class Frame:
         """The counters of the reduced loops at a position in `span`."""
         if span.outer is None:
             return self.unravel(position, self.reduced_extents)
-        return [*span.outer, position - span.origin]
+        return [*span.outer, position]
 
     def rounds(self, count: Index) -> Iterator[Index]:
         """Each k in `range(count)`: unrolled if that is short and known, else as a loop."""
@@ -159,6 +160,11 @@ class Frame:
         stop = self.code.index("stop", plus(span.start, span.count))
         with self.code.loop("segment", span.start // inner, (stop + inner - 1) // inner) as segment:
             origin = self.code.let("origin", segment * inner)
-            start = self.code.let("start", ir.maximum(span.start, origin))
-            count = self.code.let("count", ir.minimum(stop, origin + inner) - start)
-            yield Span(start, count, 1, self.unravel(segment, outer_extents), origin)
+            outer = self.unravel(segment, outer_extents)
+            bounds = [ir.maximum(span.start - origin, 0), ir.minimum(stop - origin, inner)]
+            block = max(access.repeats[-1] for access in self.layout.accesses)
+            if block > 1:  # vectors can share a block's scale only from a block's start on
+                bounds.insert(1, (bounds[0] + block - 1) // block * block)
+            for start, end in itertools.pairwise([self.code.let("bound", x) for x in bounds]):
+                count = self.code.let("count", ir.maximum(ir.minimum(end, bounds[-1]) - start, 0))
+                yield Span(start, count, 1, outer, origin)

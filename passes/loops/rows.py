@@ -85,7 +85,7 @@ class Rows:
             self.assign(state, self.run_tile(fold.tile, [*state, *elements], piece))
 
     def run_tile(self, tile: ir.Function, args: Sequence[ir.Expr], span: Span) -> list[ir.Expr]:
-        bounds = ir.as_expr(span.start), ir.as_expr(span.count)
+        bounds = ir.as_expr(plus(span.origin, span.start)), ir.as_expr(span.count)
         return self.run_sweeps(list(ir.apply(tile, [*args, self.frame.index, *bounds])), span)
 
     def sweep(
@@ -215,7 +215,7 @@ class _Read(ir.ExprMutator):
     def visit_var(self, variable: ir.Var) -> ir.Expr:
         frame = self.row.frame
         if variable is frame.index:
-            return ir.as_expr(plus(self.position))
+            return ir.as_expr(plus(self.span.origin if self.span else 0, self.position))
         if variable not in frame.operands:
             return variable
         if variable in self.row.whole_rows and isinstance(self.position, int):

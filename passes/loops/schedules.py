@@ -146,25 +146,25 @@ class Along(Panel):
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
         rows = self.interleaved
-        stride = self.stride(widths.register_lanes(fold.identity, self.frame.target))
         if rows > 1:
-            parts = self.split(fold, elements, span, 0, stride)
             merged = self.hold(fold.identity)
-            self.copy(self.halve(fold, parts, stride * rows, rows), merged, rows)
+            self.copy(self.split(fold, elements, span, 0, rows), merged, rows)
         else:
-            merged = self.cells(fold.state_dtypes, (self.capacity + 1) * stride)
+            lanes = widths.register_lanes(fold.identity, self.frame.target)
+            merged = self.cells(fold.state_dtypes, (self.capacity + 1) * lanes)
             for slot in self.slots():
-                parts = self.split(fold, elements, span, slot, stride)
-                self.copy(parts, merged, stride, slot * stride)
-            self.merge_neighbours(fold, merged, stride)
+                parts = self.split(fold, elements, span, slot, lanes)
+                self.copy(parts, merged, lanes, slot * lanes)
+            self.merge_neighbours(fold, merged, lanes)
         self.assign(state, list(ir.apply(fold.combine, [*state, *merged])))
 
     def split(
-        self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, slot: Index, stride: int
+        self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, slot: Index, wanted: int
     ) -> State:
-        """The states of `stride` parts of a row. While it lasts, more parts share the work."""
-        code, rows = self.code, self.interleaved
-        wide = max(self.stride(widths.fold_lanes(fold, elements, self.frame.target)), stride)
+        """The states of `wanted` parts of a row. While it lasts, more parts share the work."""
+        code, rows, target = self.code, self.interleaved, self.frame.target
+        stride = self.stride(widths.tail_lanes(fold, elements, target))
+        wide = max(self.stride(widths.fold_lanes(fold, elements, target)), stride)
         parts = self.cells(fold.state_dtypes, stride * rows)
         self.fill(parts, fold.identity, stride * rows)
         for segment in self.frame.segments(span):
@@ -183,7 +183,7 @@ class Along(Panel):
                 row, k = self.lane_row(slot, lane), plus(first, over(lane, rows))
                 stepped = ir.apply(fold.step, [*row.load(parts, lane), *elements, self.frame.index])
                 row.store(parts, row.evaluate(list(stepped), segment, k), lane)
-        return parts
+        return self.halve(fold, parts, stride * rows, wanted)
 
     def merge_neighbours(self, fold: ir.Fold, parts: State, lanes: int) -> None:
         """Turn a vector of states for each row into one state for each row.

@@ -6,7 +6,7 @@ addition need not wait for the last.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from anyfold import ir
 from anyfold.passes.layout import inside, sweeps_in
@@ -33,7 +33,7 @@ def innermost(
         yield from innermost(sweep.fold, [*elements, *sweep.elements])
 
 
-def lanes_for(held: Iterable[ir.Expr], computed: Iterable[ir.Expr], target: ir.Target) -> int:
+def lanes_for(held: Iterable[ir.Expr], computed: Sequence[ir.Expr], target: ir.Target) -> int:
     """The lanes of a loop that keeps `held` in registers while it evaluates `computed`."""
     sizes = [value.dtype.itemsize for value in held]
     accumulators = _ACCUMULATORS if len(operations(computed)) < _BUSY else _ACCUMULATORS // 2
@@ -42,8 +42,14 @@ def lanes_for(held: Iterable[ir.Expr], computed: Iterable[ir.Expr], target: ir.T
         accumulators * target.vector_bytes // max(sizes),
         registers * target.vector_bytes // sum(sizes),
     )
-    most = max(most, target.vector_bytes // max(sizes))
+    most = max(most, target.vector_bytes // max(sizes), fewest_lanes(computed, target))
     return min(1 << most.bit_length() - 1, GRANULE)
+
+
+def fewest_lanes(computed: Iterable[ir.Expr], target: ir.Target) -> int:
+    """A table is read a register of indices at a time, so fewer lanes would cost the same."""
+    tables = [node for node in operations(computed) if isinstance(node, ir.Lookup)]
+    return target.vector_bytes if any(x.index.dtype.itemsize == 1 for x in tables) else 1
 
 
 def modest_lanes(target: ir.Target) -> int:
@@ -54,6 +60,12 @@ def modest_lanes(target: ir.Target) -> int:
 def register_lanes(held: Iterable[ir.Expr], target: ir.Target) -> int:
     """The lanes of a single accumulator."""
     return max(target.vector_bytes // max(x.dtype.itemsize for x in held), modest_lanes(target))
+
+
+def tail_lanes(fold: ir.Fold, elements: Iterable[ir.Expr], target: ir.Target) -> int:
+    """The lanes of the loop over what is too short for all the accumulators."""
+    fewest = fewest_lanes([*elements, fold.step.body], target)
+    return max(register_lanes(fold.identity, target), fewest)
 
 
 def fold_lanes(fold: ir.Fold, elements: Iterable[ir.Expr], target: ir.Target) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir as ll
 
 from anyfold import dtypes, ir
-from anyfold.backend import arithmetic, memory, tables
+from anyfold.backend import arithmetic, memory, tables, widening
 from anyfold.backend.builder import (
     I1,
     I32,
@@ -176,7 +176,8 @@ class Generator(ir.StmtFunctor):
         return self.code.permute(self.code.as_vector(self(node.value)), node.indices, register)
 
     def visit_binary(self, node: ir.Binary) -> Value:
-        return arithmetic.binary(self.code, node, self(node.a), self(node.b))
+        shuffled = widening.into_high_halves(self.code, node, self, self.target)
+        return shuffled or arithmetic.binary(self.code, node, self(node.a), self(node.b))
 
     def visit_intrinsic(self, node: ir.Intrinsic) -> Value:
         return arithmetic.intrinsic(self.code, node, [self(arg) for arg in node.args])
