@@ -9,9 +9,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import importlib
 import weakref
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from typing import Any
 
 _ADVICE = {
@@ -29,7 +29,7 @@ class CudaError(RuntimeError):
 def bindings() -> Any:
     """The driver's functions, ready for use."""
     try:
-        driver = importlib.import_module("cuda.bindings.driver")
+        driver = import_module("cuda.bindings.driver")
     except ImportError as error:
         raise ImportError(
             "running on a GPU needs the extra `cuda`: pip install 'anyfold[cuda]'"

@@ -1,0 +1,126 @@
+"""Everything about a call on a GPU that the arrays' shapes, strides and places decide."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from anyfold import dtypes, ir
+from anyfold.api import gpu_kernels
+from anyfold.api.devices import Site
+from anyfold.api.gpu_arrays import GpuArray
+from anyfold.api.placement import WORKSPACE, Launch
+from anyfold.api.program import Geometry, Program
+from anyfold.api.tensor import Tensor
+from anyfold.dtypes import DataType
+from anyfold.ir.gpu import BLOCK
+from anyfold.passes.fuse import flatten, nest_like
+from anyfold.passes.gpu.schedule import SLOT_BYTES
+from anyfold.passes.layout import Strided
+from anyfold.runtime.cuda import driver
+
+_STATUS_BYTES = 4
+
+
+class _Step(NamedTuple):
+    function: driver.Function
+    blocks: int
+    words: list[tuple[int | None, int]]  # each is a buffer's address, if it has one, plus a number
+
+
+class GpuPlan:
+    """Queues a program on the caller's stream. It waits only if a kernel has a status to report."""
+
+    def __init__(
+        self, program: Program, arrays: Sequence[Geometry], *, careful: bool = False
+    ) -> None:
+        if (site := Site.of(arrays)) is None:
+            driver.bindings()  # without a driver, moving them would be no help
+            raise ValueError(
+                "this function is compiled for a GPU, but its arrays are on the CPU; "
+                "move them with tensor.cuda() or cupy.asarray"
+            )
+        self._site, self._gpu, self._target = site, driver.get_gpu(site.ordinal), program.target
+        self._careful = functools.cache(lambda: GpuPlan(program, arrays, careful=True))
+        self._placer, places = program.place(arrays, careful=careful)
+        self._returned = program.typed.body
+        self._outputs = list(zip(places, [x.dtype for x in flatten(self._returned)], strict=True))
+        self._slots = [self._placer.reserve(SLOT_BYTES * (m is None)) for m in site.misalignments]
+        self._failures: list[list[ir.Failure]] = []  # for each word of the status
+        self._status = self._placer.reserve(_STATUS_BYTES * len(self._placer.launches))
+        self._steps = [step for launch in self._placer.launches for step in self._plan(launch)]
+
+    def _plan(self, launch: Launch) -> list[_Step]:
+        threading, grid = gpu_kernels.schedule(launch, self._site)
+        ptx, function = gpu_kernels.load(launch.nest, threading, self._target, self._gpu)
+        pointers = {f"array{k}": (x.buffer, x.offset) for k, x in enumerate(launch.arrays)}
+        pointers["partials"] = WORKSPACE, self._placer.reserve(grid.partial_bytes)
+        status = WORKSPACE, self._status + _STATUS_BYTES * len(self._failures)
+        self._failures.append(ptx.failures)
+
+        def words(integers: dict[str, int]) -> list[tuple[int | None, int]]:
+            return [*(pointers.get(name) or (None, integers[name]) for name in ptx.params), status]
+
+        return [_Step(function, blocks, words(integers)) for blocks, integers in grid.stages]
+
+    def run(self, *arrays: Any) -> Any:
+        library, gpu, size = self._site.library, self._gpu, self._placer.workspace_bytes
+        with library.using(self._site.ordinal):
+            stream = library.stream()
+            # The library will not reuse the workspace before the stream is done with it.
+            _workspace, base = library.empty((size,), (1,), dtypes.uint8)
+            outputs = [self._allocate(*output) for output in self._outputs]
+            with gpu.current():
+                operands = [
+                    self._address(array, base + slot, stream)
+                    for array, slot in zip(arrays, self._slots, strict=True)
+                ]
+                addresses = [base, *operands, *(address for _, address in outputs)]
+                failures = self._launch(stream, addresses)
+        if ir.RETRY in failures:  # the others may be about values that it will mend
+            return self._careful().run(*arrays)
+        if failures:
+            raise failures[0].exception(failures[0].message)
+        results = map(self._present, outputs, self._outputs)
+        return nest_like(self._returned, results, make=tuple)
+
+    def _allocate(self, place: Strided, dtype: DataType) -> tuple[Any, int]:
+        library = self._site.library
+        held = dtype.storage if library.dtype(dtype) is None else dtype
+        # Any stride suits an axis of length 1, but libraries take 0 to mean a broadcast.
+        whole = max(math.prod(place.shape), 1) * dtype.itemsize
+        return library.empty(place.shape, [stride or whole for stride in place.strides], held)
+
+    def _present(self, output: tuple[Any, int], planned: tuple[Strided, DataType]) -> Any:
+        (array, _), (_, dtype), (library, ordinal, _) = output, planned, self._site
+        if library.dtype(dtype) is not None:
+            return array
+        return Tensor(GpuArray(array, library, ordinal), dtype)  # type: ignore[arg-type]
+
+    def _address(self, array: Any, slot: int, stream: int) -> int:
+        """Where work on `stream` will find an operand. A number on the host is copied to `slot`."""
+        if type(array) is not GpuArray:
+            self._gpu.upload(stream, slot, array.flat[:1].tobytes())
+            return slot
+        if array.library is not self._site.library:
+            array.wait_on(stream)
+        return array.address
+
+    def _launch(self, stream: int, addresses: Sequence[int]) -> list[ir.Failure]:
+        status, count = addresses[WORKSPACE] + self._status, len(self._failures)
+        if can_fail := any(self._failures):
+            self._gpu.clear(stream, status, count)
+        for function, blocks, words in self._steps:
+            values = [n if buffer is None else addresses[buffer] + n for buffer, n in words]
+            function.launch(stream, blocks, BLOCK, values)
+        if not can_fail:
+            return []
+        reported = memoryview(self._gpu.download(stream, status, count * _STATUS_BYTES)).cast("I")
+        return [
+            failure
+            for word, failures in zip(reported, self._failures, strict=True)
+            for bit, failure in enumerate(failures)
+            if word >> bit & 1
+        ]
