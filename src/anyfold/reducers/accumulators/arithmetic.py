@@ -17,7 +17,7 @@ from attrs import evolve, frozen
 from anyfold import ir
 from anyfold.datatype import NATIVE_LAYOUTS, Mode, exact, registry
 from anyfold.datatype.casts import SPARE_BITS, has_spare_bits
-from anyfold.datatype.derived import _rounds_harmlessly
+from anyfold.datatype.derived import rounds_harmlessly
 from anyfold.datatype.rounding import DEFAULT_MODE
 from anyfold.dtypes import DataType, Limits, float32, float64, int32, int64, uint64
 from anyfold.ir import Expr, Overflow, Rounding
@@ -173,7 +173,7 @@ def _sum_in(work: DataType, terms: Sequence[Term], to: DataType, mode: Mode) -> 
         return None
 
     own = to.is_float and all(number.format is to for number in numbers)
-    if mode.is_nearest_even and (to is work or (own and _rounds_harmlessly(name, to, work.limits))):
+    if mode.is_nearest_even and (to is work or (own and rounds_harmlessly(name, to, work.limits))):
         return cast(
             {"Mul": operator.mul, "Add": operator.add, "fma": ir.fma}[name](*values), to, mode
         )

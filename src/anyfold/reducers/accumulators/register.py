@@ -72,7 +72,7 @@ class Register:
 
     @property
     def neutral(self) -> Expr:
-        """The decoded value that a step leaves a term unchanged with, even a zero of either sign."""
+        """The decoded total that leaves any term unchanged, even a zero of either sign."""
         zero = 0.0 if self.rounding is Rounding.DOWN else -0.0
         return ir.const(1 if self.multiplies else zero, holder_of(self.dtype))
 

@@ -105,8 +105,8 @@ def sum_in_words(term_of: Callable[..., Term], model: Term) -> Reducer:
         underflows = (abs(product) < _TINY) & (a != 0) & (others[0] != 0)
         return [product, ir.where(underflows, math.nan, error)]
 
-    def as_words(words: Sequence[Expr], lost: Expr | int = 0) -> Words:
-        return Words((*words, *[0] * (size - len(words))), lost)
+    def as_words(words: Sequence[Expr], lost: Expr | float = 0.0) -> Words:
+        return Words((*words, *[0.0] * (size - len(words))), lost)
 
     def summarise(run: Run) -> Words:
         (term,) = multiplied(term_of(*run.values))
