@@ -20,14 +20,9 @@ def guarded_bytes(size, side):
     return whole[start : start + size]
 
 
-def guarded_empty(shape, dtype, side):
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, guarded_bytes(size, side))
-
-
 def guarded(array, side):
     """A copy with the same strides, whose lowest or highest element touches the page."""
-    low, high = np.lib.array_utils.byte_bounds(array)
+    low, high = np.lib.array_utils.byte_bounds(array) if array.size else [array.ctypes.data] * 2
     memory = guarded_bytes(high - low, side)
     memory[:] = np.frombuffer(ctypes.string_at(low, high - low), np.uint8)
     return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)

@@ -10,8 +10,9 @@ import pytest
 import anyfold as af
 from anyfold import datatype, ir
 from anyfold.api import plan
-from tests.api.guards import guarded, guarded_empty
-from tests.runtime.kernels import needs_posix
+from anyfold.runtime.launcher import pack
+from tests.api.guards import guarded
+from tests.runtime.kernels import launch, needs_posix
 
 pytestmark = needs_posix
 
@@ -70,11 +71,22 @@ OPERATIONS = {
 def side():
     """Which end of the arrays is guarded now. The results that kernels write are guarded too."""
     side = types.SimpleNamespace(now="after")
-    allocator = types.SimpleNamespace(**vars(np))
-    allocator.empty = lambda shape, dtype: guarded_empty(shape, dtype, side.now)
+
+    def guarded_runner(packed, recover, finish, kept):
+        def run(*arrays):
+            made = [
+                guarded(np.ndarray(x.shape, x.dtype, strides=x.strides), side.now) for x in kept[1]
+            ]
+            if status := launch(packed, *arrays, *made):
+                return recover(status, *arrays)
+            return finish(*made) if finish else made[0]
+
+        return run
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "np", allocator)
-        datatype.registry.announce_change()  # drops the plans, which hold their allocators
+        patch.setattr(plan, "pack", lambda steps, size, _, tiny: pack(steps, size, tiny=tiny))
+        patch.setattr(plan, "Runner", guarded_runner)
+        datatype.registry.announce_change()  # drops the plans made so far
         yield side
     datatype.registry.announce_change()
 
@@ -101,7 +113,7 @@ def test_every_tail(layout, format, operation, side):
 
 @pytest.mark.parametrize("shape", [(0,), (0, 5), (5, 0)])
 def test_nothing_is_read_of_an_empty_array(shape):
-    x = guarded_empty(shape, "float32", "after")
+    x = guarded(np.ones(shape, "float32"), "after")
     for axis in (None, 0, -1):
         np.testing.assert_array_equal(af.sum(x, axis), np.sum(np.zeros(shape), axis))
 

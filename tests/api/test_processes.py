@@ -63,9 +63,10 @@ def test_fork_and_spawn_while_other_threads_compile_and_call():
 def test_ctrl_c_stops_a_task_that_would_take_days():
     script = """
     import anyfold as af
+    from anyfold.runtime.launcher import Runner
 
     def interrupt(number, frame):
-        if frame.f_code.co_name == "run" and frame.f_code.co_filename.endswith("plan.py"):
+        if frame.f_code is Runner.__call__.__code__:
             raise KeyboardInterrupt
 
     af.set_num_threads(3)

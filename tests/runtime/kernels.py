@@ -13,6 +13,7 @@ import pytest
 import anyfold
 from anyfold.backend.machine import emit, host_target
 from anyfold.runtime import jit
+from anyfold.runtime.launcher import Runner
 
 PACKAGE = Path(anyfold.__file__).parent
 
@@ -104,6 +105,11 @@ def kernel(name):
     return _library()[name]
 
 
+def launch(plan, *arrays):
+    """Run a plan that has no outputs, and give its status."""
+    return Runner(plan, lambda status, *arrays: status, lambda: 0)(*arrays)
+
+
 def address_of(function):
     return ctypes.cast(function, ctypes.c_void_p).value
 
@@ -115,8 +121,8 @@ def run_script(script, package=PACKAGE, **environment):
         import ctypes, os, signal, threading
         import numpy as np
         from anyfold.runtime import pool
-        from anyfold.runtime.launcher import Step, get_launch, pack
-        from tests.runtime.kernels import KERNEL_TYPE, address_of, kernel
+        from anyfold.runtime.launcher import Step, pack
+        from tests.runtime.kernels import KERNEL_TYPE, address_of, kernel, launch
     """
     code = textwrap.dedent(preamble) + textwrap.dedent(script)
     result = subprocess.run(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from anyfold.runtime import pool
-from anyfold.runtime.launcher import Step, get_launch, pack
-from tests.runtime.kernels import KERNEL_TYPE, address_of, kernel, needs_posix, run_script
+from anyfold.runtime.launcher import Step, pack
+from tests.runtime.kernels import KERNEL_TYPE, address_of, kernel, launch, needs_posix, run_script
 
 pytestmark = pytest.mark.usefixtures("four_threads")
 PATIENCE = 60  # seconds until a wait counts as a deadlock
@@ -17,7 +17,7 @@ def count_each_task(tasks, threads, repeats=1):
     counts = np.zeros(tasks + 1, np.int64)
     plan = pack([Step(kernel("count"), [0, 0], tasks, threads)])
     for _ in range(repeats):
-        get_launch()(plan, counts)
+        launch(plan, counts)
     return counts.tolist() == [repeats] * tasks + [0]
 
 
@@ -61,7 +61,7 @@ def test_a_step_sees_all_of_the_one_before():
             Step(kernel("fill"), [offset, 0], size, 4),
             Step(kernel("reverse"), [size, 0], size, 3),
         ]
-        get_launch()(pack(steps, 8 * size), result)
+        launch(pack(steps, 8 * size), result)
         np.testing.assert_array_equal(result, np.arange(size)[::-1] + offset)
 
 
@@ -80,7 +80,7 @@ def test_a_plan_uses_the_thread_count_at_launch_and_splits_contiguously():
         pool.set_num_threads(limit)
         barrier = threading.Barrier(len(expected))
         first_tasks.clear()
-        get_launch()(plan)
+        launch(plan)
         assert sorted(first_tasks.values()) == expected
         assert first_tasks[threading.get_ident()] == 0
 
@@ -103,7 +103,7 @@ def test_the_caller_steals_from_a_stalled_worker_and_waits_for_it():
             rest_done.set()
         return 0
 
-    assert get_launch()(pack([Step(address_of(work), [], 100, 2)])) == 8
+    assert launch(pack([Step(address_of(work), [], 100, 2)])) == 8
     assert done == [*range(50), *range(51, 100), 50]
 
 
@@ -114,7 +114,7 @@ def test_python_threads_launch_at_once_with_workspaces_of_their_own():
         plan = pack([fill, Step(kernel("reverse"), [size, 0], size, 4)], 8 * size)
         for _ in range(200):
             result[:] = -1
-            get_launch()(plan, result)
+            launch(plan, result)
             np.testing.assert_array_equal(result, np.arange(size)[::-1] + offset)
 
     with ThreadPoolExecutor(4) as executor:
@@ -129,7 +129,7 @@ def test_a_kernel_may_launch_another_plan():
         results.extend(count_each_task(100, 4) for _ in range(first, end))
         return 0
 
-    get_launch()(pack([Step(address_of(nest), [], 40, 4)]))
+    launch(pack([Step(address_of(nest), [], 40, 4)]))
     assert results == [True] * 40
 
 
@@ -142,7 +142,7 @@ def test_ctrl_c_stops_every_thread_and_leaves_the_pool_usable():
         for threads in (1, 3):
             slept, later = np.full(1_000_000, 7), Step(kernel("count"), [0, 0], 1, 1)
             plan = pack([Step(kernel("call"), [usleep, 1000], len(slept), threads), later])
-            launch = get_launch()
+            launch(pack([]))  # compiles the launcher
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.05)
                 launch(plan, slept)
@@ -166,7 +166,7 @@ def test_a_child_forked_at_any_moment_gets_workers_of_its_own_and_can_compile():
         meet = KERNEL_TYPE(lambda *arguments: 1 << barrier.wait(60))
         needs_three_threads = pack([Step(address_of(meet), [], 3, 3)])
         busy_plan = pack([Step(kernel("count"), [0, 0], 100_000, 3)])
-        launch = get_launch()
+        launch(pack([]))  # compiles the launcher
 
         def compile_something():
             return emit("define void @f() { ret void }", host_target())
@@ -204,7 +204,7 @@ def test_a_fork_inside_a_parallel_call_raises_in_the_child():
 
         forked = threading.Event()
         try:
-            get_launch()(pack([Step(address_of(fork_once), [], 10, 2)]))
+            launch(pack([Step(address_of(fork_once), [], 10, 2)]))
         except RuntimeError as error:
             print(os.getpid() != parent, error, flush=True)
             os._exit(0)
@@ -223,7 +223,7 @@ def test_workers_start_on_demand_and_sleep_when_idle():
         others = set(os.listdir("/proc/self/task"))
         for threads in (1, 3, 2, 9):
             plan = pack([Step(kernel("count"), [0, 0], 100, threads)])
-            get_launch()(plan, np.zeros(100, np.int64))
+            launch(plan, np.zeros(100, np.int64))
             workers = set(os.listdir("/proc/self/task")) - others
             print(len(workers))
         while any(state(worker) != "S" for worker in workers):
@@ -241,7 +241,7 @@ def test_a_brief_step_starts_no_worker_until_many_have_come_in_a_row():
     before = len(os.listdir("/proc/self/task"))
     for calls in (1, 5000):
         for _ in range(calls):
-            get_launch()(plan, counts)
+            launch(plan, counts)
         print(len(os.listdir("/proc/self/task")) - before, *set(counts))
     """
     assert run_script(script).splitlines() == ["0 1", "1 5001"]

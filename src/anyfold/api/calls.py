@@ -9,19 +9,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anyfold import datatype, ir, ops
-from anyfold.api.compiled import Specialiser
+from anyfold import ir, ops
+from anyfold.api.compiled import Specialiser, with_shortcuts
 from anyfold.api.outputs import deliver, formats_of
 from anyfold.api.parameters import Signature, trace
-from anyfold.api.tensor import Argument, Tensor
 from anyfold.ops.reductions import Axis, Reduction
+from anyfold.runtime.shortcuts import Call
 
 Build: TypeAlias = Callable[..., ir.Expr]
 
 # The options that a kernel is specialised on. The others are its arguments.
 _SETTINGS = frozenset({"axis", "keepdims", "dtype", "acc", "nan", "ddof", "indices"})
-_NEEDING_NO_ADAPTER = frozenset({np.ndarray, Tensor})
-_SHORTCUTS_KEPT = 4096
+_OPTIONS_KEPT = 1024
 
 
 def _write(signature: Signature, options: Any) -> ir.Function:
@@ -33,7 +32,7 @@ def _write(signature: Signature, options: Any) -> ir.Function:
 _programs = Specialiser("anyfold", _write)
 
 
-@functools.lru_cache(maxsize=_SHORTCUTS_KEPT, typed=True)
+@functools.lru_cache(maxsize=_OPTIONS_KEPT, typed=True)
 def _options(build: Build, names: tuple[str, ...], /, **settings: Any) -> Any:
     # With their types, since 1 and 1.0 are equal but only one of them is an axis.
     return (
@@ -43,57 +42,22 @@ def _options(build: Build, names: tuple[str, ...], /, **settings: Any) -> Any:
     )
 
 
-@functools.lru_cache(maxsize=_SHORTCUTS_KEPT, typed=True)
-def shortcut(
-    build: Build, names: tuple[str, ...], /, *arguments: Argument, **settings: Any
-) -> Callable[..., Any]:
-    """What `run` would run for operands with these names and arguments, in one look-up."""
-    return _programs.runner(_options(build, names, **settings), *arguments)
-
-
-@functools.lru_cache(maxsize=_SHORTCUTS_KEPT)
-def _plain_shortcut(
-    reduction: Reduction, axis: Axis, axis_type: type, /, *argument: Any, **settings: Any
-) -> Callable[..., Any]:
-    """`shortcut` for a reduction, with the cheapest key: on small arrays, that is half the call."""
-    return shortcut(ops.reduce, ("x",), argument, reduction=reduction, axis=axis, **settings)
-
-
-datatype.on_change(shortcut.cache_clear)
-datatype.on_change(_plain_shortcut.cache_clear)
-
-
+@with_shortcuts
 def call_reduction(reduction: Reduction, x: Any, axis: Axis, options: Any) -> Any:
-    kind = type(axis)
-    if kind is not list and (not options or _SETTINGS.issuperset(options)):
-        if type(x) is np.ndarray:
-            held, shape, strides = x.dtype, x.shape, x.strides
-            return _plain_shortcut(reduction, axis, kind, None, held, shape, strides, **options)(x)
-        if type(x) is Tensor:
-            return _plain_shortcut(reduction, axis, kind, *x.argument, **options)(*x.arrays)
-    return _run_reduction(ops.reduce, {"x": x}, options, reduction=reduction, axis=axis)
+    return _prepare_reduction(ops.reduce, {"x": x}, options, reduction=reduction, axis=axis)
 
 
+@with_shortcuts
 def call_product(build: Build, a: Any, b: Any, options: Any) -> Any:
-    is_plain = _SETTINGS.issuperset(options) and type(options.get("axis")) is not list
-    if is_plain and type(a) in _NEEDING_NO_ADAPTER and type(b) in _NEEDING_NO_ADAPTER:
-        (first, left), (second, right) = _described(a), _described(b)
-        return shortcut(build, ("a", "b"), first, second, **options)(*left, *right)
-    return _run_reduction(build, {"a": a, "b": b}, options)
-
-
-def _described(x: Any) -> tuple[Argument, tuple[Any, ...]]:
-    if type(x) is Tensor:
-        return x.argument, x.arrays
-    return (None, x.dtype, x.shape, x.strides), (x,)
+    return _prepare_reduction(build, {"a": a, "b": b}, options)
 
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
-def run(build: Build, operands: Mapping[str, Any], **settings: Any) -> Any:
-    """`build(**operands, **settings)`. Operands that are None are left out."""
+def prepare(build: Build, operands: Mapping[str, Any], **settings: Any) -> Call | ir.Expr:
+    """`build(**operands, **settings)`, as IR or as a Call. Operands that are None are left out."""
     given = {name: value for name, value in operands.items() if value is not None}
     for value in given.values():
         if isinstance(value, ir.Expr):
@@ -101,13 +65,13 @@ def run(build: Build, operands: Mapping[str, Any], **settings: Any) -> Any:
     for key, value in settings.items():
         if type(value) in (list, tuple):
             settings[key] = _frozen(value)
-    return _programs.call(_options(build, tuple(given), **settings), list(given.values()))
+    return _programs.prepare(_options(build, tuple(given), **settings), list(given.values()))
 
 
-def _run_reduction(
+def _prepare_reduction(
     build: Build, data: dict[str, Any], options: dict[str, Any], **settings: Any
 ) -> Any:
-    """Like `run`, for `data` that may be masked, and with the `options` that the user gave."""
+    """Like `prepare`, for `data` that may be masked, and with the `options` that the user gave."""
     operands, masks = {}, []
     for name, value in data.items():
         if value is None:
@@ -130,10 +94,12 @@ def _run_reduction(
         raise TypeError(f"unexpected keyword argument {min(options.keys() - _SETTINGS)!r}")
     settings |= options
     if out is None:
-        return run(build, operands, **settings)
+        return prepare(build, operands, **settings)
     if any(isinstance(value, ir.Expr) for value in operands.values()):
         raise TypeError("out= has no meaning in IR, where a reduction is a value")
     settings["out_dtype"] = formats_of(out)
     if operands["beta"] is not None:
         operands["previous"] = out[0] if isinstance(out, tuple) else out
-    return deliver(run(build, operands, **settings), out)
+    call = prepare(build, operands, **settings)
+    assert isinstance(call, Call)
+    return deliver(call.run(), out)

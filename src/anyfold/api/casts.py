@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from anyfold import dtypes, ir, ops
-from anyfold.api.calls import run, shortcut
+from anyfold.api.calls import prepare
+from anyfold.api.compiled import with_shortcuts
 from anyfold.api.jit import jit
 from anyfold.api.operands import as_operand, codes_of, format_of
 from anyfold.api.tensor import values_of
@@ -33,20 +34,32 @@ def cast(
 
     A block format computes its scales from `x`, unless `scales` and `tensor_scale` give them.
     """
+    return _cast(x, dtype, rounding, overflow, seed, scales, tensor_scale, packing)
+
+
+@with_shortcuts
+def _cast(
+    x: Any,
+    dtype: DTypeLike,
+    rounding: str | None,
+    overflow: str | None,
+    seed: int | None,
+    scales: Any,
+    tensor_scale: Any,
+    packing: str | None,
+) -> Any:
     to = dtypes.dtype(dtype)
     key: Any = np.uint64(int(seed) % 2**64) if isinstance(seed, numbers.Integral) else seed
     mode = {"rounding": rounding, "overflow": overflow}
+    if x is None:
+        raise TypeError("x must be an array, not None")
     if isinstance(to, Block) or not (scales is None and tensor_scale is None and packing is None):
         if isinstance(to, Block) and scales is not None:
             scales = _scale_values(scales, to)
         x = x if isinstance(x, ir.Expr) else as_operand(x)
         given = {"seed": key, "scales": scales, "tensor_scale": tensor_scale}
-        return _quantise(x, to, packing=packing, **mode, **given)
-    if type(x) is np.ndarray and seed is None:
-        return shortcut(ops.cast, ("x",), (None, x.dtype, x.shape, x.strides), dtype=to, **mode)(x)
-    if x is None:
-        raise TypeError("x must be an array, not None")
-    return run(ops.cast, {"x": x, "seed": key}, dtype=to, **mode)
+        return _quantise.prepare_call((x, to), {"packing": packing, **mode, **given})
+    return prepare(ops.cast, {"x": x, "seed": key}, dtype=to, **mode)
 
 
 def _scale_values(scales: Any, block: Block) -> Any:

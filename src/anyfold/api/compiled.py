@@ -19,6 +19,8 @@ from anyfold.api.tensor import Argument, Tensor
 from anyfold.backend.machine import emit, host_target
 from anyfold.passes.pipeline import Pass, Stages
 from anyfold.runtime.dispatch import Dispatcher
+from anyfold.runtime.launcher import Runner
+from anyfold.runtime.shortcuts import Call, Shortcuts
 
 _PLANS_KEPT = 1024
 _NUMBER_TYPES = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
@@ -48,10 +50,10 @@ class Specialiser:
         self.runner = functools.lru_cache(maxsize=_PLANS_KEPT)(self._runner)
         _all_specialisers.add(self)
 
-    def call(self, options: Hashable, args: Sequence[Any]) -> Any:
-        arguments, arrays, has_torch = describe(args)
-        result = self.runner(options, *arguments)(*arrays)
-        return to_torch(result) if has_torch else result
+    def prepare(self, options: Hashable, args: Sequence[Any], *, weak: bool = False) -> Call:
+        arguments, arrays, has_torch = describe(args, weak=weak)
+        runner = self.runner(options, *arguments)
+        return Call(then(runner, to_torch) if has_torch else runner, arrays)
 
     def program(self, options: Hashable, arguments: Sequence[Argument]) -> Program:
         signature = signature_of(arguments)
@@ -72,6 +74,18 @@ class Specialiser:
         target = host_target() if self._target is None else self._target
         program = Program(functools.partial(self._write, signature, options), target, self._passes)
         return lambda: program
+
+
+def then(runner: Callable[..., Any], function: Callable[[Any], Any]) -> Callable[..., Any]:
+    """A runner that gives `function` of what `runner` gives."""
+    if isinstance(runner, Runner):
+        return runner.then(function)
+    return lambda *arrays: function(runner(*arrays))
+
+
+def with_shortcuts(prepare: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that runs the Call that `prepare` gives, and skips it for like arguments."""
+    return Shortcuts(prepare, Tensor, ("argument", "arrays")).call
 
 
 class Kernel:
@@ -161,9 +175,3 @@ def _forget_all() -> None:
 
 
 datatype.on_change(_forget_all)
-
-
-class Compiled(Specialiser):
-    def __init__(self, name, write):
-        types = lambda signature: tuple(ir.TensorType(x.shape, x.dtype) for x in signature)
-        super().__init__(name, lambda signature, options: write(types(signature), options))

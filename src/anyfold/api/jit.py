@@ -5,27 +5,26 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import itertools
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from types import NoneType
 from typing import Any, overload
 
 import numpy as np
 
 from anyfold import dtypes, ir
-from anyfold.api.compiled import Kernel, Specialiser, describe, geometries
-from anyfold.api.parameters import Parameter, Signature, Weak, trace
-from anyfold.api.pytorch import to_torch
+from anyfold.api.compiled import Kernel, Specialiser, describe, geometries, then, with_shortcuts
+from anyfold.api.parameters import Signature, Weak, trace
 from anyfold.api.results import Results
 from anyfold.api.tensor import Argument
 from anyfold.dtypes import DataType
-from anyfold.formats import Format
+from anyfold.ir.operands import in_format
 from anyfold.ops.blocks import Storage
 from anyfold.passes.infer_types import infer_types
 from anyfold.passes.pipeline import Pass
 from anyfold.passes.specialise import bind_dimensions, specialise
-from anyfold.reducers import Reducer
 
-_SETTING_TYPES = (NoneType, bool, str, tuple, type, enum.Enum, np.dtype, DataType, Format, Reducer)
+_SETTING_TYPES = (bool, str, tuple, dict, set, type, enum.Enum, np.dtype, ir.Expr)
 _ONLY_ARRAYS = None
 """The options of a call whose arguments are all positional, and none of them static."""
 
@@ -41,12 +40,14 @@ class Compiled(Specialiser):
     def __init__(
         self,
         function: Callable[..., Any],
+        *,
         static: Iterable[str] = (),
         target: ir.Target | str = "llvm",
         passes: Iterable[Pass] = (),
     ) -> None:
         self.__name__ = getattr(function, "__name__", type(function).__name__)
         super().__init__(self.__name__, self._trace, target, passes)
+        self._options = {"target": target, "passes": self._passes}
         self._function, self._signature = function, inspect.signature(function)
         parameters = self._signature.parameters.values()
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -54,21 +55,16 @@ class Compiled(Specialiser):
         if unknown := self._static - self._signature.parameters.keys():
             raise ValueError(f"{self.__name__} has no parameter {min(unknown)!r} to make static")
         self._static_places = {*self._static, *map(self._place, self._static)}
+        self._call = with_shortcuts(self.prepare_call)
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if not (keywords or self._static):
-            arguments: list[Argument] = []
-            for x in args:
-                if type(x) is not np.ndarray:
-                    break
-                arguments.append((None, x.dtype, x.shape, x.strides))
-            else:
-                return self.runner(_ONLY_ARRAYS, *arguments)(*args)
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self._call(args, keywords)
+
+    def prepare_call(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """The Call for these arguments; or, for IR, the function's value."""
         if (split := self._split(args, keywords)) is None:
             return self._function(*args, **keywords)
-        arguments, arrays, has_torch = describe(split[1], weak=True)
-        result = self.runner(split[0], *arguments)(*arrays)
-        return to_torch(result) if has_torch else result
+        return self.prepare(*split, weak=True)
 
     def specialize(self, *args: Any, **keywords: Any) -> Kernel:
         """What a call with these arguments would run."""
@@ -79,6 +75,12 @@ class Compiled(Specialiser):
 
     def __repr__(self) -> str:
         return f"<Compiled {self.__name__}({', '.join(self._signature.parameters)})>"
+
+    def __reduce__(self) -> Any:
+        """By name if it decorates a module's function, which then has no name of its own."""
+        if getattr(sys.modules.get(self.__module__), self.__name__, None) is self:
+            return self.__name__
+        return functools.partial(jit, static=self._static, **self._options), (self._function,)
 
     def _place(self, name: str) -> int | str:
         return self._names.index(name) if name in self._names else name
@@ -91,13 +93,13 @@ class Compiled(Specialiser):
         options: list[tuple[Any, ...]] = []
         operands = []
         for place, value in (*enumerate(args), *keywords.items()):
-            if place in self._static_places or _is_setting(type(value)):
-                options.append((place, value, _identity(value)))
-            elif isinstance(value, ir.Expr):
-                return None
-            else:
+            if not (place in self._static_places or _is_setting(type(value))):
                 options.append((place,))
                 operands.append(value)
+            elif _is_ir(value):
+                return None
+            else:
+                options.append((place, value, _identity(value)))
         is_plain = len(operands) == len(options) and not keywords
         return _ONLY_ARRAYS if is_plain else tuple(options), operands
 
@@ -130,106 +132,99 @@ class Compiled(Specialiser):
         return self._names[place] if place < len(self._names) else f"argument{place}"
 
     def _runner(self, options: Hashable, *arguments: Argument) -> Callable[..., Any]:
-        run, function = (
-            super()._runner(options, *arguments),
-            self.program(options, arguments).function,
-        )
+        run = super()._runner(options, *arguments)
+        function = self.program(options, arguments).function
         if not isinstance(function.body, Results):
             return run
         shapes = [geometry.shape for geometry in geometries(arguments)]
-        assemble = function.body.assembler(
-            bind_dimensions([x.type for x in function.params], shapes)
-        )
-        return lambda *arrays: assemble(run(*arrays))
+        lengths = bind_dimensions([param.type for param in function.params], shapes)
+        assemble = function.body.assembler(lengths)
+        return then(run, assemble)
 
 
 class _CompiledFunction(Compiled):
-    """An ir.Function, behind a Python function with the same parameters."""
+    """An ir.Function, whose parameters may be passed by name too."""
 
-    def __init__(
-        self, function: ir.Function, target: ir.Target | str, passes: Iterable[Pass]
-    ) -> None:
+    def __init__(self, function: ir.Function, **options: Any) -> None:
         def compiled(*args: Any) -> ir.Expr:
             return ir.call(function, *args)
 
-        super().__init__(compiled, (), target, passes)
+        super().__init__(compiled, **options)
         self._ir, self._names = function, [param.name for param in function.params]
 
     def __repr__(self) -> str:
         return f"<Compiled {self._ir.type}>"
 
+    def __reduce__(self) -> Any:
+        return functools.partial(compile, **self._options), (self._ir,)
+
     def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, list[Any]] | None:
-        later = self._names[len(args) :]
-        if keywords and sorted(keywords) != sorted(later):
-            raise TypeError(
-                f"the function takes ({', '.join(self._names)}), not {sorted(keywords)}"
-            )
-        operands = [*args, *(keywords[name] for name in later if keywords)]
-        return None if any(isinstance(x, ir.Expr) for x in operands) else (_ONLY_ARRAYS, operands)
+        if keywords:
+            if sorted(keywords) != sorted(later := self._names[len(args) :]):
+                raise TypeError(f"the function's remaining parameters are {later}")
+            args = [*args, *map(keywords.get, later)]
+        return None if any(map(_is_ir, args)) else (_ONLY_ARRAYS, list(args))
 
     def _trace(self, signature: Signature, options: None) -> ir.Function:
-        declared = [getattr(param.type, "dtype", None) for param in self._ir.params]
-        pairs = list(zip(declared, signature, strict=False))
-        bound = {of: given.dtype for of, given in pairs if of is not None and given.form is None}
-
-        def type_of(of: Any, given: Parameter) -> ir.Type:
-            """A Python number or a block-scaled tensor takes on its parameter's dtype."""
-            dtype = given.dtype
-            if given.form is Weak.NUMBER:
-                dtype = of if isinstance(of, DataType) else bound.get(of, dtype)
-            elif isinstance(given.form, Storage) and given.form.blocks:
-                dtype = of if of is dtypes.float64 else dtypes.float32
-            return ir.TensorType(given.shape, dtype)
-
-        extra = [type_of(None, given) for given in signature[len(declared) :]]
-        function = specialise(self._ir, [*(type_of(*pair) for pair in pairs), *extra])
-        function = function if ir.rules.is_known(function.body.type) else infer_types(function)
+        function = specialise(self._ir, self._argument_types(signature))
+        if not ir.rules.is_known(function.body.type):  # it may turn out to be block-scaled
+            function = infer_types(function)
+        body = Results.of(function.body)
+        if body is not function.body:
+            function = ir.Function(function.params, body)
         if all(given.form is None for given in signature):
-            return (
-                function.replace(body=Results.of(function.body), ret_type=None)
-                if Results.has_blocks(function.body)
-                else function
-            )
+            return function
 
         def build(*operands: ir.Expr) -> ir.Expr:
-            values = [
-                _converted(x, param.dtype)
-                for x, param in zip(operands, function.params, strict=True)
-            ]
-            return Results.of(ir.apply(function, values))
+            return ir.apply(function, list(map(_converted, operands, function.params)))
 
-        fitted = [
-            given._replace(shape=x.shape)
-            for given, x in zip(signature, function.params, strict=True)
-        ]
-        return trace(self._names, tuple(fitted), build)
+        declared = zip(signature, function.params, strict=True)
+        return trace(self._names, tuple(x._replace(shape=p.shape) for x, p in declared), build)
+
+    def _argument_types(self, signature: Signature) -> list[ir.Type]:
+        """A Python number, or a block-scaled tensor, takes on its parameter's dtype."""
+        declared = [getattr(param.type, "dtype", None) for param in self._ir.params]
+        pairs = list(
+            zip(signature, itertools.chain(declared, itertools.repeat(None)), strict=False)
+        )
+        bound = {of: given.dtype for given, of in pairs if of is not None and given.form is None}
+        types: list[ir.Type] = []
+        for (shape, dtype, form), of in pairs:
+            if form is Weak.NUMBER:
+                dtype = of if isinstance(of, DataType) else bound.get(of, dtype)
+            elif isinstance(form, Storage) and form.blocks:
+                dtype = dtypes.float64 if of is dtypes.float64 else dtypes.float32
+            types.append(ir.TensorType(shape, dtype))
+        return types
 
 
-def _converted(operand: ir.Expr, dtype: DataType) -> ir.Expr:
+def _converted(operand: ir.Expr, param: ir.Var) -> ir.Expr:
     if type(operand) is not ir.Number:
-        return operand.astype(dtype)
-    if operand.dtype.is_float and not dtype.is_float:
-        raise TypeError(f"a Python float was given for a parameter of type {dtype}")
-    return ir.operands.in_format(operand, dtype)
+        return operand.astype(param.dtype)
+    if operand.dtype.is_float and not param.dtype.is_float:
+        raise TypeError(f"{param.name} has type {param.type}, but its argument is a Python float")
+    return in_format(operand, param.dtype)
+
+
+def _is_ir(value: Any) -> bool:
+    return isinstance(value, ir.Expr) or (type(value) is tuple and any(map(_is_ir, value)))
 
 
 @functools.lru_cache(maxsize=256)
 def _is_setting(kind: type) -> bool:
-    """Whether values of this class are static, since they cannot be numbers or arrays."""
-    if issubclass(kind, _SETTING_TYPES):
-        return True
-    is_data = hasattr(kind, "__array__") or hasattr(kind, "__len__") or hasattr(kind, "__float__")
-    return not is_data and not issubclass(kind, ir.Expr)
+    """Whether values of this class are neither numbers nor arrays."""
+    marks = ("__array__", "__cuda_array_interface__", "__len__", "__float__", "__complex__")
+    return issubclass(kind, _SETTING_TYPES) or not any(hasattr(kind, mark) for mark in marks)
 
 
 def _identity(value: Any) -> Hashable:
     """What tells apart static values that are equal, as 1 and 1.0 are, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return tuple(map(_identity, value))
-    if not isinstance(value, Hashable) or isinstance(value, ir.Expr):
+    if not isinstance(value, Hashable):
         raise TypeError(
-            f"a static argument must be hashable, and a tuple is static; pass arrays one by one, "
-            f"not {value!r:.60}"
+            f"a static argument must be hashable, and this is or holds a {type(value).__name__}; "
+            "pass arrays one by one"
         )
     return type(value), value.hex() if isinstance(value, float) else None
 
@@ -243,7 +238,7 @@ def compile(
     """
     if not isinstance(function, ir.Function):
         raise TypeError(f"compile takes an ir.Function, not {function!r:.60}; jit takes Python's")
-    return _CompiledFunction(function, target, passes)
+    return _CompiledFunction(function, target=target, passes=passes)
 
 
 @overload

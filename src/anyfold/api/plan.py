@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,10 +14,11 @@ from anyfold.api.kernels import MachineKernel, machine_kernel
 from anyfold.api.placement import WORKSPACE, Launch, Placer
 from anyfold.api.tensor import Tensor, numpy_dtype
 from anyfold.dtypes import DataType
+from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.layout import Strided
 from anyfold.passes.partition import arguments, partition
 from anyfold.runtime import jit, pool
-from anyfold.runtime.launcher import Step, get_launch, pack
+from anyfold.runtime.launcher import Output, Runner, Step, pack, require_addressable
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -30,76 +30,72 @@ _LONGEST_UNWATCHED_TASK = 1 << 28  # a longer one must look out for Ctrl-C itsel
 _MOST_FAILURES = 30  # each has a bit of the status
 
 
-class Output(NamedTuple):
-    allocate: Callable[[], Array]
-    present: Callable[[Array], Any]  # makes what the user gets of the filled array
-
-
-def _require_addressable(size: int) -> None:
-    if size > sys.maxsize:
-        raise MemoryError(f"cannot allocate {size:,} bytes")
-
-
 def _output(array: Strided, dtype: DataType) -> Output:
-    known = numpy_dtype(dtype)
+    known, shape = numpy_dtype(dtype), array.shape
     held = dtype.numpy if known is None else known
-    _require_addressable(math.prod(array.shape) * held.itemsize)
-    axes = [axis for axis, extent in enumerate(array.shape) if extent != 1]
-    order = sorted(axes, key=lambda axis: -array.strides[axis])
-    allocate: Callable[[], Array] = functools.partial(np.empty, array.shape, held)
-    if order != axes and all(array.shape):
-        order += [axis for axis in range(len(array.shape)) if axis not in axes]
-        shape, back = [array.shape[axis] for axis in order], np.argsort(order).tolist()
-        allocate = lambda: np.empty(shape, held).transpose(back)  # noqa: E731
-    if known is None:
-        return Output(allocate, lambda codes: Tensor(codes, dtype))
-    return Output(allocate, (lambda filled: filled) if array.shape else lambda filled: filled[()])
+    order = list(range(len(shape)))
+    places = [axis for axis in order if shape[axis] != 1]
+    for place, axis in zip(places, sorted(places, key=lambda k: -array.strides[k]), strict=True):
+        order[place] = axis
+    strides, size = [0] * len(shape), held.itemsize
+    for axis in reversed(order):
+        strides[axis], size = size, size * max(shape[axis], 1)
+    require_addressable(size)
+    return Output(held, shape, strides, is_scalar=known is not None and not shape)
+
+
+def _finisher(returned: ir.Expr) -> Callable[..., Any] | None:
+    """What makes a value like `returned` of the outputs. None if that is the only one as it is."""
+    leaves = flatten(returned)
+    formats = [leaf.dtype if numpy_dtype(leaf.dtype) is None else None for leaf in leaves]
+    if not isinstance(returned, ir.Tuple):
+        return formats[0] and functools.partial(Tensor, dtype=formats[0])
+    if not any(formats) and not any(isinstance(field, ir.Tuple) for field in returned.fields):
+        return lambda *outputs: outputs
+
+    def finish(*outputs: Array) -> Any:
+        values = (Tensor(x, of) if of else x for x, of in zip(outputs, formats, strict=True))
+        return nest_like(returned, values, make=tuple)
+
+    return finish
+
+
+def _recover(
+    failures: Sequence[ir.Failure], careful: Callable[[], Runner], status: int, *arrays: Array
+) -> Any:
+    # A retry comes first: the other failures may be about values that it will mend.
+    failure = failures[(status & -status).bit_length() - 1]
+    if failure is ir.RETRY:
+        return careful()(*arrays)
+    raise failure.exception(failure.message)
 
 
 class Plan:
-    """Runs a program on arrays of certain shapes and strides.
+    """`run` runs a program on arrays of certain shapes and strides.
 
-    `assemble` makes the call's value from the presented outputs, and `careful` gives the plan to
-    run if a kernel asks for a retry.
+    `places` are those of the tensors in `returned`. `careful` gives the plan to run if a kernel
+    asks for a retry.
     """
 
     def __init__(
         self,
         placer: Placer,
-        results: Sequence[tuple[Strided, DataType]],
-        assemble: Callable[[Iterator[Any]], Any] | None,
+        places: Sequence[Strided],
+        returned: ir.Expr,
         careful: Callable[[], Plan],
         target: ir.Target,
     ) -> None:
         if not jit.can_run(target):
             raise RuntimeError(f"this machine cannot run code for {target.triple} ({target.cpu})")
-        self._outputs = [_output(array, dtype) for array, dtype in results]
-        self._assemble, self._careful = assemble, functools.cache(careful)
+        outputs = list(map(_output, places, [leaf.dtype for leaf in flatten(returned)]))
         self._failures = [ir.RETRY]
-        self._kernels: list[MachineKernel] = []  # held, as their code lives only while they do
+        self._kernels: list[MachineKernel] = []
         self._work = 0.0
         steps = [step for launch in placer.launches for step in self._steps(launch, placer, target)]
-        _require_addressable(placer.workspace_bytes)
-        self._packed = pack(steps, placer.workspace_bytes, tiny=self._work < _WORK_PER_THREAD)
-        self._launch = get_launch()
-
-    def run(self, *arrays: Array) -> Any:
-        if self._assemble is None:  # the common case, kept short
-            allocate, present = self._outputs[0]
-            output = allocate()
-            status = self._launch(self._packed, *arrays, output)
-            return self._recover(status, arrays) if status else present(output)
-        outputs = [output.allocate() for output in self._outputs]
-        if status := self._launch(self._packed, *arrays, *outputs):
-            return self._recover(status, arrays)
-        return self._assemble(o.present(x) for o, x in zip(self._outputs, outputs, strict=True))
-
-    def _recover(self, status: int, arrays: Sequence[Array]) -> Any:
-        # A retry comes first: the other failures may be about values that it will mend.
-        failure = self._failures[(status & -status).bit_length() - 1]
-        if failure is ir.RETRY:
-            return self._careful().run(*arrays)
-        raise failure.exception(failure.message)
+        packed = pack(steps, placer.workspace_bytes, outputs, tiny=self._work < _WORK_PER_THREAD)
+        retry = functools.lru_cache(maxsize=1)(lambda: careful().run)
+        recover = functools.partial(_recover, self._failures, retry)
+        self.run = Runner(packed, recover, _finisher(returned), (self._kernels, outputs))
 
     def _status_bit(self, failure: ir.Failure) -> int:
         if failure not in self._failures:

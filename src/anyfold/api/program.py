@@ -127,13 +127,8 @@ class Program:
 
     def plan(self, arrays: Sequence[Geometry], *, careful: bool = False) -> Plan:
         placer, places = self.place(arrays, careful=careful)
-        body = self._variant(careful).returned
-        results = list(zip(places, [leaf.dtype for leaf in flatten(body)], strict=True))
-        assemble = (
-            functools.partial(nest_like, body, make=tuple) if isinstance(body, ir.Tuple) else None
-        )
         retry = functools.partial(self.plan, arrays, careful=True)
-        return Plan(placer, results, assemble, retry, self.target)
+        return Plan(placer, places, self._variant(careful).returned, retry, self.target)
 
     def _variant(self, careful: bool) -> _Variant:
         def find_key() -> bytes | None:

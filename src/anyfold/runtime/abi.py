@@ -16,11 +16,36 @@ RAISED = -1
 
 
 class PackedPlan(Record):
-    """The start of a plan's bytes. Its steps follow."""
+    """The start of a plan's bytes. Its outputs follow, and then its steps."""
 
     workspace_bytes = Field()
     releases_gil = Field()
+    outputs = Field()
     steps = Field()
+
+    @property
+    def first_output(self) -> Word:
+        return self.address[self.words].address
+
+
+class PackedOutput(Record):
+    """An output in a plan's bytes. Its shape and strides follow."""
+
+    dtype = Field()
+    is_scalar = Field()
+    rank = Field()
+
+    @property
+    def shape(self) -> Word:
+        return self.address[self.words].address
+
+    @property
+    def strides(self) -> Word:
+        return self.shape[self.rank.get()].address
+
+    @property
+    def end(self) -> Word:
+        return self.strides[self.rank.get()].address
 
 
 class PackedStep(Record):

@@ -1,29 +1,23 @@
-"""The way from Python into kernels: a plan of steps, and a JIT-made builtin that runs it.
+"""The way from Python into kernels: a packed plan, and a JIT-made builtin that runs it.
 
-ctypes takes over a microsecond to pass one array. A `METH_FASTCALL` builtin that reads arrays
-through the buffer protocol takes a tenth of that, and making it with LLVM spares us a C extension.
+ctypes takes over a microsecond to pass one array. A builtin that reads arrays and makes results
+itself takes a tenth of that for a whole call, and making it with LLVM spares us a C extension.
 """
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from anyfold.ir.target import Target
-from anyfold.runtime import pool, system
-from anyfold.runtime.abi import RAISED, Caller, PackedPlan, PackedStep
-from anyfold.runtime.routine import CACHE_LINE_BYTES, WORD_BYTES, Routine, Word
-
-# From CPython's stable ABI.
-_METH_FASTCALL = 0x80
-_PYBUF_STRIDES = 0x18  # asks for no format string, which ml_dtypes arrays cannot give
-_PY_BUFFER_BYTES = 80  # the data pointer comes first
-
-_MAX_WORKSPACE_BYTES = sys.maxsize // 2  # never granted, and far enough from overflow
+from anyfold.runtime import jit, objects, pool, system
+from anyfold.runtime.abi import RAISED, Caller, PackedOutput, PackedPlan, PackedStep
+from anyfold.runtime.routine import CACHE_LINE_BYTES, Routine, Word
 
 
 class Step(NamedTuple):
@@ -37,16 +31,60 @@ class Step(NamedTuple):
     brief: bool = False  # too short, by itself, to pay for waking a thread
 
 
-def pack(steps: Iterable[Step], workspace_bytes: int = 0, *, tiny: bool = False) -> bytes:
-    """The plan that runs `steps` in order. It does not keep their libraries alive.
+class Output(NamedTuple):
+    """A new array with no gaps; or, if it `is_scalar`, a NumPy scalar."""
+
+    dtype: np.dtype[Any]
+    shape: Sequence[int] = ()
+    strides: Sequence[int] = ()
+    is_scalar: bool = False
+
+
+class Runner(NamedTuple):
+    """Call it on arrays to run a packed plan. It gives `finish(*outputs)`, or else its one output.
+
+    If the OR of the kernels' statuses is not 0, it gives `recover(status, *arrays)` instead.
+
+    Kernels get the buffers `[workspace, *arrays, *outputs]`: scratch memory that is private to the
+    call and aligned to 64 bytes, then the address of each array's first element. They run with
+    rounding to nearest and with subnormals, whatever the caller's mode. A signal handler that
+    raises, as Ctrl-C's does, stops the plan between two tasks, or when a kernel polls.
+    """
+
+    packed: bytes
+    recover: Callable[..., Any]
+    finish: Callable[..., Any] | None = None
+    kept: object = None  # owns the kernels and the dtypes, whose addresses are in `packed`
+
+    def __call__(self, *arrays: np.ndarray[Any, Any]) -> Any:
+        return _launch()(self, *arrays)
+
+    def then(self, function: Callable[[Any], Any]) -> Runner:
+        """A runner that gives `function` of what this one gives."""
+        recover, finish = self.recover, self.finish
+        return self._replace(
+            recover=lambda *args: function(recover(*args)),
+            finish=function if finish is None else lambda *outputs: function(finish(*outputs)),
+        )
+
+
+def pack(
+    steps: Iterable[Step],
+    workspace_bytes: int = 0,
+    outputs: Sequence[Output] = (),
+    *,
+    tiny: bool = False,
+) -> bytes:
+    """The plan that makes `outputs` and runs `steps` in order.
 
     A `tiny` plan is over in microseconds. It keeps the GIL, runs each step in one call on the
     calling thread, and never looks for signals.
     """
-    if workspace_bytes < 0:
-        raise ValueError(f"a workspace cannot have {workspace_bytes} bytes")
+    require_addressable(workspace_bytes + CACHE_LINE_BYTES)
     busy_steps = [step for step in steps if step.tasks > 0]
-    words = [min(workspace_bytes, _MAX_WORKSPACE_BYTES), not tiny, len(busy_steps)]
+    words = [workspace_bytes, not tiny, len(outputs), len(busy_steps)]
+    for dtype, shape, strides, is_scalar in outputs:
+        words += [id(dtype), is_scalar, len(shape), *shape, *strides]
     for step in busy_steps:
         runner = pool.step_runner() if step.polls or (step.tasks > 1 and not tiny) else 0
         threads = max(1, min(step.threads, step.tasks))
@@ -55,94 +93,129 @@ def pack(steps: Iterable[Step], workspace_bytes: int = 0, *, tiny: bool = False)
     return struct.pack(f"{len(words)}q", *words)
 
 
-class _PyMethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+def require_addressable(size: int) -> None:
+    if size > sys.maxsize:
+        raise MemoryError(f"cannot allocate {size:,} bytes")
 
 
 @functools.cache
-def get_launch() -> Callable[..., int]:
-    """The builtin `launch(plan, *arrays)`, which returns the OR of its kernels' statuses.
-
-    Kernels get the buffers `[workspace, *arrays]`: scratch memory that is private to the call and
-    aligned to 64 bytes, then the address of each array's first element. They run with rounding to
-    nearest and with subnormals, whatever the caller's mode. A signal handler that raises, as
-    Ctrl-C's does, stops the plan between two tasks, or when a kernel polls.
-    """
-    address = system.install("launch", lambda target: [write_launch(target)])
-    definition = _PyMethodDef(b"launch", address, _METH_FASTCALL, b"Run a plan on some arrays.")
-    system.keep_forever(definition)
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
-    make_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    launch: Callable[..., int] = make_builtin(ctypes.addressof(definition), None, None)
-    return launch
+def library() -> jit.Library:
+    return system.install(["launch", "execute"], write_launcher)
 
 
-def write_launch(target: Target) -> Routine:
-    """The C function `launch(self, arguments, argument_count)`. It returns null to raise."""
+@functools.cache
+def _launch() -> Callable[..., Any]:
+    return objects.builtin("launch", library()["launch"])
+
+
+def write_launcher(target: Target) -> list[Routine]:
+    return [_write_launch(), _write_execute(target)]
+
+
+def _write_launch() -> Routine:
+    """The builtin `launch(runner, *arrays)`."""
     code = Routine("launch", 3)
-    _, arguments, argument_count = code.arguments
-    with code.when(argument_count.equals(0)):
-        system.set_error(code, TypeError, "launch() needs a plan")
-        code.give(0)
-    plan = PackedPlan(code.call("PyBytes_AsString", arguments[0].get()))
-    with code.when(plan.address.equals(0)):
-        code.give(0)
-
-    # One allocation holds the buffers, the views and the workspace. Buffers and views are
-    # numbered like the arguments, so the workspace takes the place of the plan.
-    table_bytes = argument_count * (WORD_BYTES + _PY_BUFFER_BYTES)
-    buffers = code.call("PyMem_Malloc", table_bytes + CACHE_LINE_BYTES + plan.workspace_bytes.get())
-    with code.when(buffers.equals(0)):
-        code.give(code.call("PyErr_NoMemory"))
-    views = buffers[argument_count].address
-    buffers[0].set((buffers + table_bytes + CACHE_LINE_BYTES) & -CACHE_LINE_BYTES)
-
-    filled = code.variable(1)
-    with code.count(1, argument_count) as index:
-        view = views + index * _PY_BUFFER_BYTES
-        request = (arguments[index].get(), view, _PYBUF_STRIDES)
-        code.leave_if(code.call("PyObject_GetBuffer", *request, returns=system.C_INT))
-        buffers[index].set(view[0].get())
-        filled.set(index + 1)
-
-    status = code.variable(RAISED)
-    with code.when(filled.get().equals(argument_count)):
-        status.set(_run_plan(code, target, plan, buffers))
-
-    with code.count(1, filled.get()) as index:
-        code.call("PyBuffer_Release", views + index * _PY_BUFFER_BYTES, returns="void")
-    code.call("PyMem_Free", buffers, returns="void")
-    with code.when(status.get().differs(RAISED)):
-        code.give(code.call("PyLong_FromLongLong", status.get()))
+    _, arguments, count = code.arguments
+    with code.count(1, count) as index:
+        types = objects.Object(arguments[index].get()).type.get(), code.symbol("PyArray_Type")
+        with code.when(code.call("PyType_IsSubtype", *types, returns=system.C_INT).equals(0)):
+            objects.set_error(code, TypeError, "a plan runs on NumPy arrays")
+            code.give(0)
+    code.give(code.call("execute", arguments[0].get(), arguments[1].address, count - 1))
     return code
 
 
-def _run_plan(code: Routine, target: Target, plan: PackedPlan, buffers: Word) -> Word:
+def _write_execute(target: Target) -> Routine:
+    """`execute(runner, arrays, count)` gives the call's value, or null if it raised."""
+    code = Routine("execute", 3)
+    runner, arrays, count = code.arguments
+
+    def field(name: str) -> Word:
+        return objects.item(runner, Runner._fields.index(name))
+
+    plan = PackedPlan(code.call("PyBytes_AsString", field("packed")))
+    output_count = plan.outputs.get()
+    buffers = code.allocate_here(count + output_count + 1)
+    outputs, scalars = code.allocate_here(output_count), code.allocate_here(output_count)
+    with code.count(0, count) as index:
+        buffers[index + 1].set(objects.Array(arrays[index].get()).data.get())
+
+    status, result = code.variable(0), code.variable(0)
+    cursor = code.variable(plan.first_output)
+    with code.count(0, output_count) as index:
+        output, buffer = PackedOutput(cursor.get()), buffers[count + index + 1]
+        outputs[index].set(0)
+        buffer.set(scalars[index].address)
+        with code.when((output.is_scalar.get() | status.get()).equals(0)):
+            outputs[index].set(array := _new_array(code, output))
+            status.set(array.choose(0, RAISED))
+            with code.when(array):
+                buffer.set(objects.Array(array).data.get())
+        cursor.set(output.end)
+
+    with code.when(status.get().equals(0)):
+        status.set(_run_in_workspace(code, target, plan, cursor.get(), buffers))
+
+    cursor.set(plan.first_output)
+    with code.count(0, output_count) as index:
+        code.leave_if(status.get())
+        output = PackedOutput(cursor.get())
+        with code.when(output.is_scalar.get()):
+            scalar = code.call("PyArray_Scalar", scalars[index].address, output.dtype.get(), 0)
+            outputs[index].set(scalar)
+            status.set(scalar.choose(0, RAISED))
+        cursor.set(output.end)
+
+    with code.when(status.get().equals(0)):
+        finish = field("finish")
+        with code.when(finish.equals(code.symbol("_Py_NoneStruct"))):
+            code.give(outputs[0].get())
+        result.set(code.call("PyObject_Vectorcall", finish, outputs, output_count, 0))
+    with code.count(0, output_count) as index:
+        objects.release(outputs[index].get())
+    with code.when(status.get() > 0):
+        number = code.call("PyLong_FromLongLong", status.get())
+        result.set(objects.call_with(field("recover"), number, arrays, count))
+    code.give(result.get())
+    return code
+
+
+def _new_array(code: Routine, output: PackedOutput) -> Word:
+    dtype = objects.hold(output.dtype.get())  # NumPy takes this reference over
+    geometry, data, flags, base = (output.rank.get(), output.shape, output.strides), 0, 0, 0
+    kind = code.symbol("PyArray_Type")
+    return code.call("PyArray_NewFromDescr", kind, dtype, *geometry, data, flags, base)
+
+
+def _run_in_workspace(
+    code: Routine, target: Target, plan: PackedPlan, steps: Word, buffers: Word
+) -> Word:
+    size, memory, status = plan.workspace_bytes.get(), code.variable(0), code.variable(0)
+    with code.when(size):
+        memory.set(code.call("PyMem_Malloc", size + CACHE_LINE_BYTES))
+        with code.when(memory.get().equals(0)):
+            code.call("PyErr_NoMemory")
+            status.set(RAISED)
+    buffers[0].set((memory.get() + CACHE_LINE_BYTES) & -CACHE_LINE_BYTES)
+
     caller = Caller(code.allocate(Caller.words).address)
     caller.last_signal_check.set(0)
     with code.when(plan.releases_gil.get()):
         caller.thread_state.set(code.call("PyEval_SaveThread"))
-    callers_mode = system.get_float_mode(code, target)
-    system.set_float_mode(code, target)
-
-    status = code.variable(0)
-    next_step = code.variable(plan.address[plan.words].address)
-    with code.count(0, plan.steps.get()):
-        step = PackedStep(next_step.get())
-        runner = step.runner.get()
-        with code.when(runner):
-            status.set(status.get() | code.call(runner, step.address, buffers, caller.address))
-        with code.when(runner.equals(0)):
-            status.set(status.get() | step.run(buffers, 0, step.tasks.get(), 0))
-        code.leave_if(status.get().equals(RAISED))
-        next_step.set(step.end)
-
-    system.set_float_mode(code, target, callers_mode)
+    with system.in_standard_float_mode(code, target):
+        next_step = code.variable(steps)
+        with code.count(0, plan.steps.get()):
+            code.leave_if(status.get().equals(RAISED))
+            step = PackedStep(next_step.get())
+            runner = step.runner.get()
+            with code.when(runner):
+                status.set(status.get() | code.call(runner, step.address, buffers, caller.address))
+            with code.when(runner.equals(0)):
+                status.set(status.get() | step.run(buffers, 0, step.tasks.get(), 0))
+            next_step.set(step.end)
     with code.when(plan.releases_gil.get()):
         code.call("PyEval_RestoreThread", caller.thread_state.get(), returns="void")
+
+    with code.when(size):
+        code.call("PyMem_Free", memory.get(), returns="void")
     return status.get()

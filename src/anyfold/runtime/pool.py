@@ -8,14 +8,14 @@ import operator
 import os
 import threading
 
-from anyfold.runtime import system
+from anyfold.runtime import objects, system
 from anyfold.runtime.routine import WORD_BYTES
 from anyfold.runtime.scheduler import MAX_THREADS, POOL_SYMBOL, SLOT_BYTES, Pool, Scheduler
 
 # The Pool record, then a slot for each thread, each on cache lines of its own.
 _POOL_BYTES = SLOT_BYTES * (1 + MAX_THREADS)
 _memory = ctypes.create_string_buffer(_POOL_BYTES + SLOT_BYTES)
-system.keep_forever(_memory)
+objects.keep_forever(_memory)
 _address = (ctypes.addressof(_memory) + SLOT_BYTES) & -SLOT_BYTES
 _words = (ctypes.c_int64 * (_POOL_BYTES // WORD_BYTES)).from_address(_address)
 
@@ -40,9 +40,10 @@ def get_num_threads() -> int:
 @functools.cache
 def step_runner() -> int:
     """The address of `run_step(step, buffers, caller)`, compiled when a plan first needs it."""
-    return system.install(
-        "run_step", lambda target: Scheduler(target).routines(), {POOL_SYMBOL: _address}
-    )
+    imports = {POOL_SYMBOL: _address}
+    return system.install(["run_step"], lambda target: Scheduler(target).routines(), imports)[
+        "run_step"
+    ]
 
 
 def _default_num_threads() -> int:

@@ -191,6 +191,10 @@ class Routine:
         self._allocations.append(f"{name} = alloca [{words} x i64], align {alignment}")
         return Cell(self, name)
 
+    def allocate_here(self, words: Word) -> Word:
+        """The address of a varying number of words on the stack. It must not be in a loop."""
+        return Cell(self, self.value(f"alloca i64, i64 {words}").name).address
+
     def variable(self, initial: Operand) -> Cell:
         cell = self.allocate()
         cell.set(initial)

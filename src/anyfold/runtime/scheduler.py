@@ -23,7 +23,7 @@ from __future__ import annotations
 from attrs import frozen
 
 from anyfold.ir.target import Target
-from anyfold.runtime import system
+from anyfold.runtime import objects, system
 from anyfold.runtime.abi import RAISED, Caller, PackedStep, Watch
 from anyfold.runtime.routine import (
     CACHE_LINE_BYTES,
@@ -297,7 +297,7 @@ def _claim_chunk(code: Routine, slot: Slot, limit: Word, *, shared: Word) -> tup
 def _raise_forked(code: Routine, caller: Caller) -> None:
     """A signal handler or a callback forked, and the workers' chunks stayed in the parent."""
     with caller.holding_gil():
-        system.set_error(code, RuntimeError, "the process forked in the middle of this call")
+        objects.set_error(code, RuntimeError, "the process forked in the middle of this call")
 
 
 def _sleep(code: Routine, semaphore: Cell) -> None:

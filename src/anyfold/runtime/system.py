@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from anyfold.backend.machine import emit, host_target
 from anyfold.ir.target import Target
-from anyfold.runtime import cache, jit
+from anyfold.runtime import cache, jit, objects
 from anyfold.runtime.fingerprint import fingerprint
 from anyfold.runtime.routine import Operand, Routine, Word, module_text
 
@@ -19,17 +20,18 @@ NO_THREAD = ctypes.c_int64(ctypes.c_ulong(-1).value).value  # PYTHREAD_INVALID_T
 # Round to nearest, keep subnormals, trap nothing. Only x86 spells that with any bit set.
 _STANDARD_MXCSR = 0x1F80
 _STANDARD_FPCR = 0
+_MXCSR_FLAGS = 0x3F  # which only record what has happened
 
 
 def install(
-    entry: str,
+    entries: Sequence[str],
     write: Callable[[Target], Sequence[Routine]],
     imports: Mapping[str, int] | None = None,
-) -> int:
-    """Load the routines that `write` gives for this machine, and give the address of `entry`.
+) -> jit.Library:
+    """Load the routines that `write` gives for this machine, and find the addresses of `entries`.
 
-    Their code is cached under that name, so addresses must reach it through `imports`. It is never
-    freed: threads run it until the process ends.
+    Their code is cached under those names, so addresses must reach it through `imports`. It is
+    never freed: threads run it until the process ends.
     """
     target = host_target()
 
@@ -40,25 +42,12 @@ def install(
         object_code = emit(module_text(*routines), target, optimize=False)
         return object_code, {name for name in names if name.startswith(("Py", "_Py"))}
 
-    key = fingerprint((entry, target), lowered=True)
+    key = fingerprint((entries, target), lowered=True)
     object_code, python_api = cache.remembered(lambda: key, build)
-    addresses = {
-        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in python_api
-    }
-    library = jit.load(object_code, [entry], {**addresses, **(imports or {})})
-    keep_forever(library)
-    return library[entry]
-
-
-def keep_forever(value: object) -> None:
-    """Keep an object alive even while the interpreter takes its modules apart."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-
-
-def set_error(routine: Routine, error: type[Exception], message: str) -> None:
-    """Set a built-in Python exception. The thread must hold the GIL."""
-    error_class = routine.symbol(f"PyExc_{error.__name__}")[0].get()
-    routine.call("PyErr_SetString", error_class, routine.text(message), returns="void")
+    addresses = {name: objects.address_of(name) for name in python_api}
+    library = jit.load(object_code, entries, {**addresses, **(imports or {})})
+    objects.keep_forever(library)
+    return library
 
 
 def nanoseconds(routine: Routine) -> Word:
@@ -83,13 +72,27 @@ def give_way(routine: Routine) -> None:
     routine.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", returns=C_INT)
 
 
-def get_float_mode(routine: Routine, target: Target) -> Operand:
+@contextmanager
+def in_standard_float_mode(routine: Routine, target: Target) -> Iterator[None]:
+    """Run the block in IEEE 754's standard mode. Switching is slow, so it is skipped if it can be."""
+    mode = _get_float_mode(routine, target)
+    is_odd = (mode & ~_MXCSR_FLAGS).differs(_STANDARD_MXCSR) if target.is_x86 else mode
+    with routine.when(is_odd):
+        set_float_mode(routine, target)
+    yield
+    with routine.when(is_odd):
+        set_float_mode(routine, target, mode)
+
+
+def _get_float_mode(routine: Routine, target: Target) -> Word:
     """Read this thread's floating-point control register."""
     if target.is_x86:
         mode = routine.variable(0)
         routine.write(f"call void @llvm.x86.sse.stmxcsr(ptr {mode.pointer})")
         return routine.value(f"zext i32 {routine.value(f'load i32, ptr {mode.pointer}')} to i64")
-    return routine.value("call i64 @llvm.aarch64.get.fpcr()") if target.is_arm else 0
+    return (
+        routine.value("call i64 @llvm.aarch64.get.fpcr()") if target.is_arm else Word(routine, "0")
+    )
 
 
 def set_float_mode(routine: Routine, target: Target, mode: Operand | None = None) -> None:

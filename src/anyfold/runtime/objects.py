@@ -1,0 +1,103 @@
+"""Python's and NumPy's objects, as routines see them. Both keep these layouts stable."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from anyfold.runtime.routine import WORD_BYTES, Field, Operand, Record, Routine, Word
+
+_METH_FASTCALL = 0x80
+_NUMPY_API = {"PyArray_Type": 2, "PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+
+
+class Object(Record):
+    words = object.__basicsize__ // WORD_BYTES - 1  # the header ends with the type
+    type = Field()
+
+
+class Array(Object):
+    data = Field()
+    padded_rank = Field()  # a C int
+    shape = Field()
+    strides = Field()
+    base = Field()
+    dtype = Field()
+
+    @property
+    def rank(self) -> Word:
+        return self.padded_rank.get() & 0xFFFF_FFFF
+
+
+def address_of(name: str) -> int:
+    """The address of a function or variable of CPython's C API, or of NumPy's."""
+    if name not in _NUMPY_API:
+        return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p
+    )
+    table = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(
+        _multiarray_umath._ARRAY_API, None
+    )
+    return int(table[_NUMPY_API[name]])
+
+
+def keep_forever(value: object) -> None:
+    """Keep an object alive even while the interpreter takes its modules apart."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+class _PyMethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def builtin(name: str, address: int) -> Callable[..., Any]:
+    """The C function `f(self, arguments, count)`, which returns null to raise, as a builtin."""
+    definition = _PyMethodDef(name.encode(), address, _METH_FASTCALL, None)
+    keep_forever(definition)
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    make_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    function: Callable[..., Any] = make_builtin(ctypes.addressof(definition), None, None)
+    return function
+
+
+def hold(value: Word) -> Word:
+    value.routine.call("Py_IncRef", value, returns="void")
+    return value
+
+
+def release(value: Word) -> None:
+    """Give up a reference, unless it is null."""
+    value.routine.call("Py_DecRef", value, returns="void")
+
+
+def item(values: Word, index: Operand) -> Word:
+    """An item of a tuple, borrowed."""
+    return values.routine.call("PyTuple_GetItem", values, index)
+
+
+def call_with(function: Word, first: Word, others: Word, count: Word) -> Word:
+    """`function(first, *others[:count])`. It takes over `first`, which is null after an error."""
+    code = function.routine
+    result = code.variable(0)
+    with code.when(first):
+        arguments = code.allocate_here(count + 1)
+        arguments[0].set(first)
+        code.call("memcpy", arguments[1].address, others, count * WORD_BYTES)
+        result.set(code.call("PyObject_Vectorcall", function, arguments, count + 1, 0))
+        release(first)
+    return result.get()
+
+
+def set_error(code: Routine, error: type[Exception], message: str) -> None:
+    """Set a built-in Python exception. The thread must hold the GIL."""
+    error_class = code.symbol(f"PyExc_{error.__name__}")[0].get()
+    code.call("PyErr_SetString", error_class, code.text(message), returns="void")

@@ -1,0 +1,133 @@
+import gc
+import sys
+import weakref
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import anyfold as af
+from anyfold import datatype
+from anyfold.runtime import shortcuts
+from anyfold.runtime.launcher import Runner, Step, pack
+from anyfold.runtime.shortcuts import Call, Shortcuts
+from tests.runtime.kernels import kernel
+
+Pair = namedtuple("Pair", "first second")
+HUGE = 2**64, 2**65
+
+
+class Holder:
+    __slots__ = ("content",)
+
+    def __init__(self, content):
+        self.content = content
+
+
+def arrays_in(value):
+    if isinstance(value, Holder | dict):
+        value = (value.content,) if isinstance(value, Holder) else tuple(value.values())
+    if isinstance(value, tuple):
+        return [array for part in value for array in arrays_in(part)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def numbering(find=arrays_in):
+    """Shortcuts whose calls give the number of the miss that planned them."""
+    misses = iter(range(10**6))
+
+    def prepare(*args):
+        number = next(misses)
+        return Call(Runner(pack([]), None, lambda: number), find(args))
+
+    return Shortcuts(prepare, Holder, ["content"])
+
+
+def distinct_arguments():
+    grid = np.zeros((4, 4))
+    arrays = [grid, grid.T, grid[:3], grid[None], grid[::-1], grid.view("int64"), np.zeros(())]
+    numbers = [0, 1, True, 1.0, -1, -2, int("1000"), *HUGE, None, "a", "b"]
+    nests = [(), (1,), ((1,),), (1, 2), Pair(1, 2), ((1,), 2), {}, {"a": 1}, {"b": 1}, {"a": 2}]
+    held = [Holder(grid), Holder(grid.T), (grid,), {"a": grid}, np.zeros((1,) * 64)]
+    return [*((x,) for x in (*arrays, *numbers, *nests, *held)), (), (1, 2), (grid, grid)]
+
+
+def test_calls_share_a_plan_if_and_only_if_they_are_alike():
+    call, expected = numbering().call, list(range(len(distinct_arguments())))
+    for _ in range(2):
+        assert [call(*args) for args in distinct_arguments()] == expected
+
+
+def test_a_hit_runs_on_its_own_arrays():
+    def prepare(_, options):
+        runner = Runner(pack([Step(kernel("count"), [0, 0], 2, 1)]), None, lambda: None)
+        return Call(runner, arrays_in(options))
+
+    table = Shortcuts(prepare, Holder, ["content"])
+    counts = np.zeros((3, 2), np.int64)
+    for row in (0, 1, 1, 2, 2, 2):
+        table.call("count", {"into": Holder(counts[row])})
+    assert len(table) == 1 and counts.tolist() == [[1, 1], [2, 2], [3, 3]]
+
+
+X, Y = np.zeros(3), np.zeros(3)
+
+
+@pytest.mark.parametrize(
+    ("args", "find"),
+    [
+        (([1],), arrays_in),
+        ((np.ma.zeros(3),), arrays_in),
+        ((tuple(range(1000)),), arrays_in),
+        ((X, Y), lambda args: [Y, X]),
+        ((X, 2), lambda args: [X, np.array(2)]),
+        (({"a": X, "b": X},), arrays_in),
+    ],
+)
+def test_calls_that_the_key_does_not_decide_are_not_remembered(args, find):
+    table = numbering(find)
+    assert [table.call(*args), table.call(*args), len(table)] == [0, 1, 0]
+
+
+def test_other_values_and_errors_pass_through():
+    call = Shortcuts(lambda x: 1 / x, Holder, ["content"]).call
+    assert call(4) == 0.25
+    with pytest.raises(ZeroDivisionError):
+        call(0)
+    with pytest.raises(TypeError, match="Holder"):
+        call(Holder.__new__(Holder))
+
+
+def test_the_table_is_bounded_and_follows_the_registry(monkeypatch):
+    monkeypatch.setattr(shortcuts, "CAPACITY", 10)
+    table = numbering()
+    for number in range(25):
+        table.call(number)
+    assert 0 < len(table) <= 10
+    datatype.registry.announce_change()
+    assert len(table) == 0
+
+
+def test_operands_are_not_kept_and_no_reference_leaks():
+    x, name = np.ones(5, "float32"), "".join(["om", "it"])
+    tensor = af.cast(x, "posit16")
+    watched = x, x.dtype, name, tensor, tensor.arrays, tensor.argument
+
+    def count_references_after(calls):
+        for _ in range(calls):
+            af.sum(x, nan=name), af.max(tensor), af.sum(x, [0])
+        return list(map(sys.getrefcount, watched))
+
+    assert count_references_after(2) == count_references_after(50)
+    operand = weakref.ref(x)
+    x = watched = None
+    gc.collect()
+    assert operand() is None
+
+
+def test_a_call_that_hits_still_retries_and_raises():
+    for scale in (1.0, 1.0, 2.0**600):
+        assert af.norm2(np.array([3.0, 4.0]) * scale) == 5 * scale
+    assert af.sum(np.array([1, 2])) == af.sum(np.array([2, 1])) == 3
+    with pytest.raises(OverflowError):
+        af.sum(np.array([2**62, 2**62]))
