@@ -16,17 +16,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from attrs import evolve
+
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, plus, times
 from anyfold.passes.layout import Layout, Schedule, Traits, sweeps_in
 from anyfold.passes.loops import widths
-from anyfold.passes.loops.frame import Ahead, Frame, Span
+from anyfold.passes.loops.frame import Frame, Span
 from anyfold.passes.loops.rows import Cell, Row, Rows, State
 from anyfold.passes.loops.schedules import Across, Along, Panel
 from anyfold.passes.partition import GRANULE, LOOKAHEAD_BYTES, PANEL_GRANULE
 
 _PANEL_BYTES = 16 << 10  # of each operand, at one position: long enough to be streamed
 _STACK_BYTES = 256 << 10
+_COSTLY = 20  # nodes, constants included; fewer are as quickly computed again as read back
 _PARTIAL_BYTES = 8  # the room for each field of a partial state
 
 
@@ -81,9 +84,31 @@ class _Kernel:
             if vectorised and Traits.of(self.nest).splittable:
                 self.write_chunk(task)
             else:
+                parked = self.worth_parking() if self.schedule is Schedule.ALONG else {}
                 for rows in self.schedule_rows(self.panel(task)):
-                    self.write_results(rows, rows.run_sweeps(self.results, self.whole_row))
+                    self.write_results(rows, rows.run_sweeps(self.results, self.whole_row, parked))
         return ir.Procedure([first, end, *frame.arguments.values()], self.code.block())
+
+    def worth_parking(self) -> dict[ir.Expr, int]:
+        """The costliest value that a sweep and a result both need, such as softmax's exponentials.
+
+        It can wait in that result's own memory.
+        """
+
+        def per_element(values: Sequence[ir.Expr]) -> list[ir.Expr]:
+            nodes = ir.walk(ir.Tuple(values), lambda node: not isinstance(node, ir.Sweep))
+            return [node for node in nodes if isinstance(node, ir.Expr)]
+
+        elements = [x for sweep in sweeps_in(self.nest.function.body) for x in sweep.elements]
+        swept = set(per_element(elements))
+        for result, value in list(enumerate(self.results))[self.nest.row_results :]:
+            shared = [x for x in per_element([value]) if x in swept and x.type == value.type]
+            for last in shared[-1:]:
+                needed = per_element([last])
+                varies = any(isinstance(x, ir.Var) and self.frame.varies_in_row(x) for x in needed)
+                if varies and len(needed) > _COSTLY:
+                    return {last: result}
+        return {}
 
     @property
     def panel_width(self) -> Index:
@@ -114,7 +139,8 @@ class _Kernel:
             return
         for row in panel.each_real(self.direct_lanes()):
             if short_row := self.frame.layout.short_row:
-                row.ahead = Ahead(rows=self.frame.elements_in(LOOKAHEAD_BYTES) // short_row)
+                ahead = self.frame.elements_in(LOOKAHEAD_BYTES) // short_row
+                row.ahead = self.frame.distances(rows=ahead)
             row.read_short_rows()
             yield row
 
@@ -137,13 +163,7 @@ class _Kernel:
                 for result, value in enumerate(row.evaluate(results[:per_row])):
                     frame.write(result, row.counters, value)
         if results[per_row:]:
-            values = (
-                results[per_row:] if frame.layout.short_row == 1 else rows.hoist(results[per_row:])
-            )
-            for row, place in rows.places(values, self.whole_row):
-                counters = [*row.counters, *frame.counters(place, place.start)]
-                for result, value in enumerate(row.evaluate(values, place), per_row):
-                    frame.write(result, counters, value)
+            rows.write_elements(results[per_row:], per_row, evolve(self.whole_row, is_reread=True))
 
     def write_chunk(self, task: ir.Expr) -> None:
         frame, code = self.frame, self.code

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from attrs import evolve, frozen
 
@@ -28,19 +27,10 @@ class Span:
     step: int = 1
     outer: Sequence[Index] | None = None
     origin: Index = 0
+    is_reread: bool = False  # if so, it is in cache, and memory is free to fetch the next span
 
     def position(self, k: Index) -> Index:
         return plus(self.start, times(k, self.step))
-
-
-class Ahead(NamedTuple):
-    """Where a loop will read a while from now, so that memory can be asked for it early."""
-
-    rows: Index = 0
-    positions: Index = 0
-
-
-NOW = Ahead()
 
 
 class Frame:
@@ -51,6 +41,7 @@ class Frame:
         self.code = Writer()
         self.arguments: dict[str, ir.Var] = {}
         self.operands = {param: k for k, param in enumerate(function.params)}
+        self.first_result = len(function.params)
         self.index = ir.Var("index", dtypes.int64)  # stands for the position in hand
         self.stack_bytes = 0
 
@@ -91,28 +82,45 @@ class Frame:
             terms.append(times(over(counter, access.repeats[depth]), step))
         return plus(*terms)
 
+    def distances(self, rows: Index = 0, positions: Index = 0) -> dict[ir.Var, ir.Expr]:
+        """For each operand that moves, how many bytes on is the element that much later."""
+        steps: list[Index] = [0] * len(self.layout.accesses[0].strides)
+        steps[self.layout.kept_loops - 1], steps[-1] = rows, positions
+        offsets = {variable: self.offset(array, steps) for variable, array in self.operands.items()}
+        return {
+            variable: self.code.let("ahead", ir.as_expr(offset))
+            for variable, offset in offsets.items()
+            if not isinstance(offset, int) or offset
+        }
+
     def read(
-        self, variable: ir.Var, counters: Sequence[Index], count: int = 1, ahead: Ahead = NOW
+        self,
+        variable: ir.Var,
+        counters: Sequence[Index],
+        count: int = 1,
+        ahead: ir.Expr | None = None,
     ) -> ir.Expr:
         array, dtype = self.operands[variable], variable.dtype
         access, offset = self.layout.accesses[array], self.offset(array, counters)
         if not access.in_memory:
             return ir.as_expr(plus(self.integer(f"array{array}"), offset))
         held = dtype.unsigned if access.swapped else dtype
-        steps: list[Index] = [0] * len(access.strides)
-        steps[self.layout.kept_loops - 1], steps[-1] = ahead
-        distance = self.offset(array, steps)
-        hint = None if isinstance(distance, int) and not distance else ir.as_expr(distance)
         source = self.address(f"array{array}", dtype)
-        return self.code.let("v", ir.Load(held, source, ir.as_expr(offset), count, None, hint))
+        return self.code.let("v", ir.Load(held, source, ir.as_expr(offset), count, None, ahead))
 
     def native_order(self, variable: ir.Var, value: ir.Expr) -> ir.Expr:
         if not self.layout.accesses[self.operands[variable]].swapped:
             return value
         return ir.reinterpret(ir.byteswap(value), variable.dtype)
 
+    def read_back(self, result: int, dtype: DataType) -> ir.Var:
+        """An operand that stands for what has been written to a result."""
+        variable = ir.Var("written", dtype)
+        self.operands[variable] = self.first_result + result
+        return variable
+
     def write(self, result: int, counters: Sequence[Index], value: ir.Expr) -> None:
-        array = len(self.operands) + result
+        array = self.first_result + result
         self.code.store(
             self.address(f"array{array}", value.dtype), self.offset(array, counters), value
         )

@@ -7,15 +7,15 @@ rows, and in how they `take` single elements into a state.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from anyfold import ir
 from anyfold.dtypes import DataType
 from anyfold.ir.writer import Index, plus, times
-from anyfold.passes.loops.frame import NOW, Frame, Span
+from anyfold.passes.loops.frame import Frame, Span
 
 _PAIRWISE_LEVELS = 64
 
@@ -99,10 +99,23 @@ class Rows:
         self.advance(fold, elements, span, state)
         return state
 
-    def run_sweeps(self, values: Sequence[ir.Expr], span: Span) -> list[ir.Expr]:
-        """`values`, with each Sweep run over `span` and replaced by its state."""
-        run = _RunSweeps(self, span)
+    def run_sweeps(
+        self, values: Sequence[ir.Expr], span: Span, parked: Mapping[ir.Expr, int] = {}
+    ) -> list[ir.Expr]:
+        """`values`, with each Sweep run over `span` and replaced by its state.
+
+        Each of `parked` is computed once, into the result that it names, and read from there.
+        """
+        run = _RunSweeps(self, span, parked)
         return [run(value) for value in values]
+
+    def write_elements(self, values: Sequence[ir.Expr], first_result: int, span: Span) -> None:
+        frame = self.frame
+        values = values if frame.layout.short_row == 1 else self.hoist(values)
+        for row, place in self.places(values, span):
+            counters = [*row.counters, *frame.counters(place, place.start)]
+            for result, value in enumerate(row.evaluate(values, place), first_result):
+                frame.write(result, counters, value)
 
     def hoist(self, values: Sequence[ir.Expr]) -> list[ir.Expr]:
         """`values`, with the parts that do not vary along a row computed now."""
@@ -125,7 +138,7 @@ class Row(Rows):
     def __init__(self, frame: Frame, counters: Sequence[Index], slot: Index) -> None:
         super().__init__(frame)
         self.counters, self.slot = counters, slot
-        self.ahead = NOW
+        self.ahead: dict[ir.Var, ir.Expr] = {}  # how far on to prefetch each operand
         self.whole_rows: dict[ir.Var, ir.Expr] = {}
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
@@ -186,7 +199,7 @@ class Row(Rows):
             packed = access.strides[-2:] == (size * (layout.short_row or 0), size)
             if layout.short_row and packed and access.in_memory and access.repeats[-2:] == (1, 1):
                 self.whole_rows[variable] = self.frame.read(
-                    variable, self.counters, layout.short_row, self.ahead
+                    variable, self.counters, layout.short_row, self.ahead.get(variable)
                 )
 
     def evaluate(
@@ -221,13 +234,20 @@ class _Read(ir.ExprMutator):
         if variable in self.row.whole_rows and isinstance(self.position, int):
             value: ir.Expr = ir.Shuffle(self.row.whole_rows[variable], [self.position])
         else:
-            value = frame.read(variable, self.counters, ahead=self.row.ahead)
+            value = frame.read(variable, self.counters, ahead=self.row.ahead.get(variable))
         return frame.native_order(variable, value)
 
 
 class _RunSweeps(ir.ExprMutator):
-    def __init__(self, rows: Rows, span: Span) -> None:
-        self.rows, self.span = rows, span
+    def __init__(self, rows: Rows, span: Span, parked: Mapping[ir.Expr, int]) -> None:
+        self.rows, self.span, self.parked = rows, span, parked
+
+    def visit_expr(self, node: ir.Expr) -> ir.Expr:
+        value: ir.Expr = self.visit_default(node)
+        if (result := self.parked.get(node)) is None:
+            return value
+        self.rows.write_elements([value], result, self.span)
+        return self.rows.frame.read_back(result, node.dtype)
 
     def visit_cell(self, cell: Cell) -> ir.Expr:
         return cell
@@ -235,7 +255,9 @@ class _RunSweeps(ir.ExprMutator):
     def visit_sweep(self, sweep: ir.Sweep) -> ir.Expr:
         elements = self.rows.hoist([self(element) for element in sweep.elements])
         start = [self(value) for value in sweep.start]
-        return ir.Tuple(self.rows.sweep(sweep.fold, elements, self.span, start))
+        state = self.rows.sweep(sweep.fold, elements, self.span, start)
+        self.span = evolve(self.span, is_reread=True)
+        return ir.Tuple(state)
 
     def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
         field: ir.Expr = self(node.tuple_value)[node.index]

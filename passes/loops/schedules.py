@@ -10,7 +10,7 @@ from anyfold import ir
 from anyfold.ir.writer import Index, over, plus, times
 from anyfold.passes.layout import inside, sweeps_in
 from anyfold.passes.loops import widths
-from anyfold.passes.loops.frame import Ahead, Frame, Span
+from anyfold.passes.loops.frame import Frame, Span
 from anyfold.passes.loops.rows import Row, Rows, State
 from anyfold.passes.partition import LOOKAHEAD_BYTES, PANEL_GRANULE, STREAMS
 
@@ -47,26 +47,26 @@ class Panel(Rows):
 
     def each_real(self, lanes: int) -> Iterator[Row]:
         """Like `each`, but never strays into padding, so the code may touch the arrays."""
-        for first, lane in self.vectors(self.count, lanes):
+        tail = max(widths.modest_lanes(self.frame.target), lanes // 2)
+        for first, lane in self.vectors(self.count, lanes, min(lanes, tail)):
             yield self.row(plus(first, lane))
 
-    def vectors(self, count: Index, stride: int, rows: int = 1) -> Iterator[tuple[Index, Index]]:
-        """Cover `range(count)` with whole vectors, then a partial one. Gives its start and lane.
+    def vectors(
+        self, count: Index, stride: int, tail: int, rows: int = 1
+    ) -> Iterator[tuple[Index, Index]]:
+        """Cover `range(count)` with whole vectors, then masked ones. Gives each start and lane.
 
-        A vector covers `stride` numbers, with `rows` lanes for each.
+        They cover `stride` and `tail` numbers, with `rows` lanes for each.
         """
         code, lanes = self.code, stride * rows
         whole = code.index("whole", count // stride * stride)
         with code.loop("vector", 0, whole, stride) as first, code.lanes(lanes) as lane:
             yield first, lane
-        active = code.let("active", ir.as_expr(times(count - whole, rows)))
-        with code.when(active > 0), code.lanes(lanes, active) as lane:
-            yield whole, lane
+        yield from self.masked_vectors(whole, count, tail, rows)
 
     def masked_vectors(
         self, start: Index, stop: Index, stride: int, rows: int = 1
     ) -> Iterator[tuple[Index, Index]]:
-        """Like `vectors`, in half the code: every vector is taken to be partial."""
         code = self.code
         with code.loop("vector", start, stop, stride) as first:
             active = code.let("active", ir.as_expr(times(ir.minimum(stop - first, stride), rows)))
@@ -85,21 +85,22 @@ class Across(Panel):
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
         lanes = min(widths.fold_lanes(fold, elements, self.frame.target), PANEL_GRANULE)
+        tail = min(max(widths.tail_lanes(fold, elements, self.frame.target), lanes // 2), lanes)
         tile = fold.tile_length or 1
         length = self.code.let("length", ir.maximum(self.frame.integer("strips") // tile, 1) * tile)
         for piece in self.frame.pieces(span, length):
-            for first, lane in self.vectors(self.count, lanes):
+            for first, lane in self.vectors(self.count, lanes, tail):
                 row = self.row(plus(first, lane))
                 held, row.ahead = row.hold(state), self.ahead(first, length)
                 row.advance(fold, elements, piece, held)
                 row.assign(state, held)
 
-    def ahead(self, first: Index, length: Index) -> Ahead:
+    def ahead(self, first: Index, length: Index) -> dict[ir.Var, ir.Expr]:
         """Further across the panel, or from its edge at the start of the next piece."""
         rows = self.frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
         wraps = ir.as_expr(plus(first, rows) >= self.count)
         rows_on = ir.where(wraps, ir.minimum(rows - ir.as_expr(self.count), 0), rows)
-        return Ahead(self.code.let("rows", rows_on), self.code.let("on", ir.where(wraps, length, 0)))
+        return self.frame.distances(rows_on, ir.where(wraps, length, 0))
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
         lanes = min(widths.map_lanes(values, self.frame.target), PANEL_GRANULE)
@@ -139,9 +140,13 @@ class Along(Panel):
             with self.code.loop("row", 0, self.count) as slot:
                 yield slot
 
-    def lane_row(self, slot: Index, lane: Index) -> Row:
+    def lane_row(self, slot: Index, lane: Index, span: Span) -> Row:
         row = self.row(lane % self.interleaved if self.interleaved > 1 else slot)
-        row.ahead = Ahead(positions=self.frame.elements_in(LOOKAHEAD_BYTES) // self.interleaved)
+        ahead: Index = self.frame.elements_in(LOOKAHEAD_BYTES) // self.interleaved
+        if span.is_reread:
+            in_hand = times(over(self.count, self.interleaved), span.count)
+            ahead = ir.minimum(in_hand, ahead * STREAMS)
+        row.ahead = self.frame.distances(positions=ahead)
         return row
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
@@ -172,7 +177,7 @@ class Along(Panel):
             with code.when(rounds > 0):
                 many = self.cells(fold.state_dtypes, wide * rows)
                 with code.lanes(wide * rows) as lane:
-                    row, start = self.lane_row(slot, lane), segment.position(over(lane, rows))
+                    row, start = self.lane_row(slot, lane, span), segment.position(over(lane, rows))
                     own = evolve(segment, start=start, count=rounds, step=wide)
                     row.store(many, row.load(row.sweep(fold, elements, own)), lane)
                 few = self.halve(fold, many, wide * rows, stride * rows)
@@ -180,7 +185,7 @@ class Along(Panel):
                     few = self.combine(fold, parts, few, stride * rows)
                 self.copy(few, parts, stride * rows)
             for first, lane in self.masked_vectors(rounds * wide, segment.count, stride, rows):
-                row, k = self.lane_row(slot, lane), plus(first, over(lane, rows))
+                row, k = self.lane_row(slot, lane, span), plus(first, over(lane, rows))
                 stepped = ir.apply(fold.step, [*row.load(parts, lane), *elements, self.frame.index])
                 row.store(parts, row.evaluate(list(stepped), segment, k), lane)
         return self.halve(fold, parts, stride * rows, wanted)
@@ -222,9 +227,11 @@ class Along(Panel):
             self.row(0).store(cells, values, plus(first, lane))
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
-        stride, rows = self.stride(widths.map_lanes(values, self.frame.target)), self.interleaved
+        target, rows = self.frame.target, self.interleaved
+        stride = self.stride(widths.map_lanes(values, target))
+        tail = self.stride(max(widths.modest_lanes(target), widths.fewest_lanes(values, target)))
         for slot in self.slots():
             for segment in self.frame.segments(span):
-                for first, lane in self.vectors(segment.count, stride, rows):
+                for first, lane in self.vectors(segment.count, stride, min(tail, stride), rows):
                     start = segment.position(plus(first, over(lane, rows)))
-                    yield self.lane_row(slot, lane), evolve(segment, start=start, count=1)
+                    yield self.lane_row(slot, lane, span), evolve(segment, start=start, count=1)
