@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from anyfold import datatype, ir
-from anyfold.dtypes import DataType, float16, float32, int16, int64
+from anyfold.dtypes import DataType, float16, int16, int64
 from anyfold.reducers.codes import code_order, is_nan_code, signed_code
 from anyfold.reducers.extremes import magnitude_type
 from anyfold.reducers.reducer import Reducer, State, Tile, choose
@@ -137,7 +137,7 @@ def _has_integer_keys(dtype: DataType, goal: Goal) -> bool:
         case "unsigned":
             return not dtype.limits.has_nan and goal != "absmax"
         case order:
-            return order == "sign_magnitude" and dtype is not float32
+            return order == "sign_magnitude" and dtype.itemsize < 4
 
 
 def _code_key(goal: Goal, value: ir.Expr) -> ir.Expr:
