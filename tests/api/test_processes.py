@@ -128,8 +128,9 @@ def test_threads_follow_affinity_and_any_number_can_share_one_core():
 def test_compiling_and_running_ignore_the_callers_float_mode():
     tiny = np.array([1, 2, 4], "uint32").view("float32")
     smallest = float(tiny[0])
-    with careless_float_mode():  # the formats and the kernels are all new, and so are made in here
-        book = af.formats.Table("subnormals", [0, smallest, 1], replace=True)
+    # The formats and the kernels are all new, and so are made in here.
+    with careless_float_mode(), np.errstate(all="raise"):
+        book = af.formats.Table("subnormals", [0, tiny[0], 1], replace=True)
         results = [
             af.sum(tiny[::-1], keepdims=True),
             af.jit(lambda v: af.sum(v + ir.const(smallest, "float32") * 3))(tiny),

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from anyfold import ir
 from anyfold.backend import codegen
-from anyfold.backend.float_mode import standard_float_mode
 from anyfold.backend.machine import compile_lock, emit
+from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.passes.layout import Layout, Traits
 from anyfold.passes.lower_to_loops import Lowered, lower_to_loops
 from anyfold.passes.pipeline import Stages, kernel_passes, record, run_passes

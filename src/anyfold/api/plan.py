@@ -49,7 +49,7 @@ def _finisher(returned: ir.Expr) -> Callable[..., Any] | None:
     leaves = flatten(returned)
     formats = [leaf.dtype if numpy_dtype(leaf.dtype) is None else None for leaf in leaves]
     if not isinstance(returned, ir.Tuple):
-        return formats[0] and functools.partial(Tensor, dtype=formats[0])
+        return None if (only := formats[0]) is None else lambda codes: Tensor(codes, only)
     if not any(formats) and not any(isinstance(field, ir.Tuple) for field in returned.fields):
         return lambda *outputs: outputs
 
@@ -95,7 +95,7 @@ class Plan:
         packed = pack(steps, placer.workspace_bytes, outputs, tiny=self._work < _WORK_PER_THREAD)
         retry = functools.lru_cache(maxsize=1)(lambda: careful().run)
         recover = functools.partial(_recover, self._failures, retry)
-        self.run = Runner(packed, recover, _finisher(returned), (self._kernels, outputs))
+        self.run: Any = Runner(packed, recover, _finisher(returned), (self._kernels, outputs))
 
     def _status_bit(self, failure: ir.Failure) -> int:
         if failure not in self._failures:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard, cast
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from anyfold import ir
 from anyfold.api.kernels import Nest
 from anyfold.api.placement import WORKSPACE, Placer
 from anyfold.api.plan import Plan
-from anyfold.backend.float_mode import standard_float_mode
 from anyfold.backend.machine import compile_lock
+from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.interpreter import Interpreter
 from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.layout import Strided
@@ -54,7 +54,8 @@ class _Outline(ir.ExprMutator):
 
 def _placeholder(value: ir.Expr) -> ir.Expr:
     """Variables with the types of `value`, in the same nest of Tuples."""
-    return nest_like(value, (ir.Var("result", leaf.type) for leaf in flatten(value)))
+    variables = (ir.Var("result", leaf.type) for leaf in flatten(value))
+    return cast(ir.Expr, nest_like(value, variables))
 
 
 class _Variant:

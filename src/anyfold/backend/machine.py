@@ -12,7 +12,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from anyfold.backend.float_mode import standard_float_mode
+from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.ir.target import Target
 
 compile_lock = threading.RLock()

@@ -27,6 +27,7 @@ from anyfold.datatype.native import float_remainder, is_machine_cast
 from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS, is_cheap, tabulate
 from anyfold.datatype.twins import possible_twins
 from anyfold.dtypes import DataType, DTypeLike, float16
+from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.ir import Expr
 from anyfold.ir import evaluate as machine
 
@@ -213,6 +214,7 @@ def _extreme(dtype: DataType, *, greatest: bool) -> Expr:
 
 
 @functools.lru_cache(maxsize=16)
+@standard_float_mode()
 def decode_all(dtype: DataType) -> np.typing.NDArray[np.float64]:
     """The value of each code of a narrow format, in the order of the codes."""
     code = ir.Var("code", dtype.unsigned)
@@ -225,6 +227,7 @@ def decode_all(dtype: DataType) -> np.typing.NDArray[np.float64]:
         return np.broadcast_to(values.astype(np.float64), codes.shape)  # read-only, to be shared
 
 
+@standard_float_mode()
 def evaluate(constant: Expr) -> machine.Values:
     """The value of an elementwise expression without variables. A custom format gives its code."""
     return machine.evaluate(lower(constant, _EVALUATOR))

@@ -13,6 +13,7 @@ from anyfold.datatype.lower import decode_all
 from anyfold.datatype.registry import CodeOrder
 from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS
 from anyfold.dtypes import DataType, DTypeLike, Kind, Limits
+from anyfold.dtypes.float_mode import standard_float_mode
 
 _Values: TypeAlias = "np.typing.NDArray[np.float64]"
 
@@ -21,6 +22,7 @@ _RANKING_OPERATIONS = ("Min", "Max", *keys.COMPARISONS)
 
 
 @functools.cache
+@standard_float_mode()
 def measure_limits(dtype: DataType) -> Limits:
     """Exact limits where every code can be decoded, and else the widest that could hold."""
     if dtype.bits > MAX_ENUMERATED_BITS:
@@ -30,6 +32,7 @@ def measure_limits(dtype: DataType) -> Limits:
     return limits_of_values(decode_all(dtype), whole=dtype.is_integer)
 
 
+@standard_float_mode()
 def limits_of_values(values: _Values, *, whole: bool = False) -> Limits:
     """The tightest limits on these values. With `whole`, the bounds are Python integers."""
     finite = values[np.isfinite(values)]
@@ -58,6 +61,7 @@ def order_of(dtype: DTypeLike) -> CodeOrder | None:
 
 
 @functools.cache
+@standard_float_mode()
 def _order_of_custom(dtype: DataType) -> CodeOrder | None:
     declared = registry.declaration_of(dtype)
     if dtype.bits > MAX_ENUMERATED_BITS or declared.limits is not None:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anyfold.dtypes.core import NATIVE, DataType, Kind, string
+from anyfold.dtypes.float_mode import standard_float_mode
 
 DTypeLike: TypeAlias = Any
 """A DataType, a name, a Python number type, or a dtype of NumPy, ml_dtypes or PyTorch."""
@@ -82,7 +83,8 @@ def find(name: str) -> DataType | None:
                 if match := pattern.fullmatch(key):
                     _being_defined.add(key)  # registering a name asks whether it is free
                     try:
-                        define(match)
+                        with standard_float_mode():
+                            define(match)
                     finally:
                         _being_defined.remove(key)
                     key = _aliases.get(key, key)

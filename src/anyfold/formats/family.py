@@ -8,6 +8,7 @@ from typing import Any
 from anyfold import datatype, dtypes, ir
 from anyfold.datatype.registry import declarations
 from anyfold.dtypes import DataType, Limits, names
+from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.ir import Expr
 
 
@@ -33,7 +34,7 @@ class Format:
         self.__attrs_init__(*fields)  # type: ignore[attr-defined]
 
     def _enter(self, *, replace: bool = False) -> None:
-        with names.table_lock:
+        with names.table_lock, standard_float_mode():
             existing = names.find(self.name)
             if existing is None or definition_of(existing) != self or replace:
                 declarations[self._register(replace=replace)].definition = self

@@ -13,6 +13,7 @@ from anyfold.datatype import Limits, Mode
 from anyfold.datatype.exact import two_sum
 from anyfold.datatype.rounding import chance, refuse_nan
 from anyfold.dtypes import DataType, names
+from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.formats.family import Format, wide_type_for
 from anyfold.ir import Expr, Overflow, Rounding
 from anyfold.ir.operands import MAX_TABLE_LENGTH
@@ -108,6 +109,7 @@ class Table(Format):
         return ir.where(is_number, code, int(np.isnan(self.values).argmax()))
 
 
+@standard_float_mode()
 def _as_float64(values: Iterable[Any]) -> _Array:
     given = values.tolist() if isinstance(values, np.ndarray) else list(values)
     try:

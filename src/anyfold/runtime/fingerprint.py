@@ -56,7 +56,7 @@ class _Describer:
         self._seen: dict[int, tuple[str, object]] = {}  # holds each, so that its id is not reused
 
     def __call__(self, value: Any) -> str:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is int:
             return hex(value)
         if kind is NoneType or kind is bool:

@@ -59,7 +59,7 @@ class Runner(NamedTuple):
     def __call__(self, *arrays: np.ndarray[Any, Any]) -> Any:
         return _launch()(self, *arrays)
 
-    def then(self, function: Callable[[Any], Any]) -> Runner:
+    def then(self, function: Callable[[Any], Any]) -> Any:
         """A runner that gives `function` of what this one gives."""
         recover, finish = self.recover, self.finish
         return self._replace(

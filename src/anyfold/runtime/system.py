@@ -74,7 +74,7 @@ def give_way(routine: Routine) -> None:
 
 @contextmanager
 def in_standard_float_mode(routine: Routine, target: Target) -> Iterator[None]:
-    """Run the block in IEEE 754's standard mode. Switching is slow, so it is skipped if it can be."""
+    """Run the block in IEEE 754's standard mode. A switch is slow, and seldom needed."""
     mode = _get_float_mode(routine, target)
     is_odd = (mode & ~_MXCSR_FLAGS).differs(_STANDARD_MXCSR) if target.is_x86 else mode
     with routine.when(is_odd):
