@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import anyfold as af
 from anyfold import ir
 from anyfold.interpreter import interpret
+from anyfold.reducers.catalogue import OPERATIONS
 
 SUM = af.Reducer("sum", identity=0, combine=lambda a, b: a + b)
 MAX = af.Reducer("max", identity=-(2**62), combine=ir.maximum)
@@ -100,16 +101,13 @@ def test_it_joins_built_in_reductions_and_takes_their_options():
 
 def test_a_state_keeps_its_type():
     drifting = af.Reducer("drifting", identity=0, combine=lambda a, b: (a + b) / 2)
-    with pytest.raises(ir.IRTypeError, match="combine of Reducer.'drifting'. gives float64"):
+    with pytest.raises(ir.IRTypeError, match=r"combine of Reducer\('drifting'\) gives float64"):
         af.reduce(drifting, whole_numbers(10))
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_kernels_agree_with_the_interpreter(seed):
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(OPERATIONS)))
+def test_kernels_agree_with_the_interpreter(seed, name):
     rng = np.random.default_rng(seed)
-    name = ["sum", "prod", "mean", "var", "std", "norm1", "norm2", "logsumexp", "min", "absmax", "argmax", "count_nonzero"][
-        seed
-    ]
     dtype = rng.choice(["float16", "float32", "float64", "int8", "uint32"])
     shape = tuple(rng.choice([2, 3, 11], rng.integers(2, 4)).tolist())
     axes = tuple(rng.permutation(len(shape))[: rng.integers(1, 3)].tolist())

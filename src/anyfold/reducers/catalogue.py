@@ -66,15 +66,13 @@ def _total(request: Request, factors: Sequence[int] = (0,), *, magnitudes: bool 
 
 
 def _mean(request: Request) -> Reducer:
-    if request.operand.is_float:
+    if request.operand.is_float or request.operand.bits <= 32:
         return float_sum(Terms(request.operands), request.result, last=ir.build.divide)
     return then(_total(evolve(request, result=float64)), ir.build.divide)
 
 
 def _norm2(request: Request) -> Reducer:
-    if not request.operand.is_float and request.operand.bits <= 8:
-        return then(_total(evolve(request, result=float64), (0, 0)), lambda s, _: ir.sqrt(s))
-    return root_sum_of_squares(request.operand)
+    return root_sum_of_squares(request.operand, request.result)
 
 
 def _product(request: Request) -> Reducer:

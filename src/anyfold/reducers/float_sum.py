@@ -6,7 +6,7 @@ next before its rounding errors can mount up. At the top is a pair of float64s.
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 
 from attrs import evolve
@@ -15,6 +15,7 @@ from anyfold import ir
 from anyfold.datatype.exact import two_sum
 from anyfold.dtypes import DataType, float32, float64
 from anyfold.reducers.compose import then, tiled, together
+from anyfold.reducers.integer_sum import integer_runs
 from anyfold.reducers.reducer import Reducer, Retry, State
 from anyfold.reducers.rescaling import at_both_ends, watch_range
 from anyfold.reducers.results import fits_float32, is_finite, is_narrow
@@ -25,6 +26,7 @@ _SHORT_RUN = {float32: 15, float64: 12}  # within 2^-20 and 2^-49
 _RUN_UNDER_ROOT = {float32: 48, float64: 256}  # within 2^-19 and 2^-45: a root halves the error
 _LONG_RUN = 1 << 16  # in float64, within 2^-36
 _LONGEST_LANE_RUN = 256
+_LARGEST_INTEGER = 1 << 16  # larger terms need integer lanes as wide as float64's
 
 _HEADROOM = 2.0**64  # more than any count of terms
 # Magnified by this, all the products that underflow lose less than one subnormal between them.
@@ -51,14 +53,16 @@ def _stack(
     terms: Terms, work: DataType, runs: dict[DataType, int], scales: Sequence[float] = (1, 1)
 ) -> Reducer:
     """The sum of `terms`, whose first accumulator is a `work`."""
-    if work is float32:
+    if terms.are_integers and terms.largest <= _LARGEST_INTEGER and (exact := integer_runs(terms)):
+        length, inner = exact
+    elif work is float32:
         inner, length = widened_runs(terms, runs[float32], scales), _LONG_RUN
     else:
         roomy = all(map(fits_float32, terms.operands)) or terms.exact_run(float64) >= _LONG_RUN
         inner, length = terms.plain_sum(float64, scales), _LONG_RUN if roomy else runs[float64]
 
     def widen(total: ir.Expr) -> State:
-        return total, -0.0
+        return total.astype(float64), -0.0
 
     def finish(pair: State) -> ir.Expr:
         # The error of an infinite sum is NaN. Adding 0 makes a zero positive.
@@ -79,11 +83,11 @@ def _first_accumulator(terms: Terms) -> DataType:
 
 
 def _can_overflow(terms: Terms, work: DataType) -> bool:
-    return terms.largest * (_LONGEST_LANE_RUN if work is float32 else _HEADROOM) >= work.max
+    return terms.largest * _HEADROOM >= work.max
 
 
-def _overflowed(pair: State, count: ir.Expr) -> ir.Expr:
-    return ~is_finite(pair[0] + pair[1])
+def _overflowed(work: DataType, pair: State) -> ir.Expr:
+    return ~is_finite((pair[0] + pair[1]).astype(work))
 
 
 def float_sum(
@@ -100,8 +104,8 @@ def float_sum(
                 total = total / scale if scale > 1 else total
             shrinks = [scale for scale in scales if scale < 1]
             if initial is not None:
-                total += math.prod(shrinks, start=initial.astype(float64))
-            return math.prod([1 / scale for scale in shrinks], start=last(total, count))
+                total += functools.reduce(ir.build.multiply, shrinks, initial.astype(float64))
+            return functools.reduce(ir.build.divide, shrinks, last(total, count))
 
         return then(_stack(terms, work, _SHORT_RUN, scales), finish)
 
@@ -119,15 +123,18 @@ def float_sum(
     else:
         both = together(at_scale(float64, 1, 1), at_scale(float64, _FACTOR_SHRINK, _FACTOR_SHRINK))
         careful = then(both, lambda sums, _: ir.where(is_finite(sums[0]), *sums))
-    return evolve(fast, retry=Retry(_overflowed, careful))
+    return evolve(fast, retry=Retry(lambda pair, _: _overflowed(work, pair), careful))
 
 
-def root_sum_of_squares(dtype: DataType) -> Reducer:
-    """The Euclidean norm, in float64."""
+def root_sum_of_squares(dtype: DataType, result: DataType) -> Reducer:
+    """The Euclidean norm, to be rounded to `result`."""
     terms = Terms([dtype], factors=(0, 0))
 
     def root(work: DataType, scale: float = 1) -> Reducer:
-        return then(_stack(terms, work, _RUN_UNDER_ROOT, [scale]), lambda total, _: ir.sqrt(total))
+        squares = _stack(terms, work, _RUN_UNDER_ROOT, [scale])
+        return then(
+            squares, lambda total, _: ir.sqrt(total.astype(work if result is work else float64))
+        )
 
     work = _first_accumulator(terms)
     smallest_safe = work.limits.smallest_normal * 4
@@ -135,7 +142,7 @@ def root_sum_of_squares(dtype: DataType) -> Reducer:
         return root(work)
 
     def judge(pair: State, count: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-        return _overflowed(pair, count), pair[0] < count * smallest_safe
+        return _overflowed(work, pair), pair[0].astype(work) < count.astype(work) * smallest_safe
 
     if work is float32:
         return watch_range(root(work), work, judge, root(float64))

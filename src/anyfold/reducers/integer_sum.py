@@ -47,15 +47,25 @@ class Int128(NamedTuple):
         """This value in `dtype`, rounded once; the call raises if it overflows an integer type."""
         if dtype.is_float:
             # Both parts are exact for any sum below 2^85.
-            word, upper = self.low.astype(int64), self.without_low_half().low.astype(int64)
+            upper = self.without_low_half().low.astype(int64)
             parts = upper.astype(float64) * 2.0**32, (self.low & _LOW_HALF).astype(float64)
             near = parts[0] + parts[1] if dtype is float64 else add_to_odd(*parts)
             real = ir.where(self.high == upper >> 32, near, self.high * 2.0**64 + self.low)
-            if dtype is float64:  # all that is left of this, for a short row of narrow integers
-                real = ir.where(self.high == word >> 63, word.astype(float64), real)
             return real.astype(dtype)
         value = self.low.astype(int64 if dtype.kind is Kind.INT else uint64)
         return round_to(must_fit(self.high == Int128.of(value).high, dtype, value), dtype)
+
+
+def integer_runs(terms: Terms) -> tuple[int, Reducer] | None:
+    """A long run's length, and a sum that cannot wrap within it. None if the terms are too wide."""
+    short, medium, long = (int(each.max) // int(terms.largest) for each in (int16, int32, int64))
+    if medium < _SHORTEST_RUN**2:
+        return (long, terms.plain_sum(int64)) if long >= _SHORTEST_RUN**2 else None
+    inner = terms.plain_sum(int32)
+    if short >= _SHORTEST_RUN:
+        length = min(short, _LONGEST_INT16_RUN)
+        inner = tiled(inner, length, terms.plain_sum(int16), lambda total: total.astype(int32))
+    return medium, inner
 
 
 def integer_sum(terms: Terms) -> Reducer:
@@ -68,15 +78,8 @@ def integer_sum(terms: Terms) -> Reducer:
         lift=lambda *values: Int128.of(words.lift(*values)),
         combine=Int128.plus,
     )
-    short, medium, long = (int(each.max) // int(terms.largest) for each in (int16, int32, int64))
-    if medium >= _SHORTEST_RUN**2:
-        inner = terms.plain_sum(int32)
-        if short >= _SHORTEST_RUN:
-            length = min(short, _LONGEST_INT16_RUN)
-            inner = tiled(inner, length, terms.plain_sum(int16), lambda total: total.astype(int32))
-        return tiled(whole, medium, inner, Int128.of)
-    if long >= _SHORTEST_RUN**2:
-        return tiled(whole, long, terms.plain_sum(int64), Int128.of)
+    if (runs := integer_runs(terms)) is not None:
+        return tiled(whole, *runs, Int128.of)
 
     # The sum of the upper halves is exact, and with the wrapped sum gives that of the lower ones.
     upper_halves = Reducer(

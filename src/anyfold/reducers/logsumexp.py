@@ -66,18 +66,16 @@ def _merge(a: Exponentials, b: Exponentials) -> State:
 
 def _summarise(work: DataType, run: Run) -> Exponentials:
     def lift(value: ir.Expr, peak: ir.Expr) -> State:
-        return step((ir.const(0, work), ir.const(0, work.signed)), value, peak)
+        return step((ir.const(0, work),) * 2, value, peak)
 
     def step(state: State, value: ir.Expr, peak: ir.Expr) -> State:
         below, ties = state
-        is_peak = value == peak
-        return ir.where(
-            is_peak, below, ir.multiply_add(*_magnified_exp(value - peak), below)
-        ), ties + is_peak
+        more = ir.multiply_add(*_magnified_exp(value - peak), below)
+        return choose(value == peak, (below, ties + _ONE), (more, ties))
 
     plain = Reducer(
         "exponentials",
-        identity=(-0.0, 0),
+        identity=(-0.0, -0.0),
         lift=lift,
         step=step,
         combine=lambda a, b: (a[0] + b[0], a[1] + b[1]),
@@ -85,7 +83,7 @@ def _summarise(work: DataType, run: Run) -> Exponentials:
     value = run.value.astype(work)
     peak = run.state(_PEAK, value)
     below, ties = run.state(tiled(plain, _RUN), value, peak)
-    rest = ir.multiply_add((ties - 1).astype(work), _ONE, below).astype(float64)
+    rest = (ties - _ONE + below).astype(float64)
     return Exponentials(peak, (rest, -0.0))
 
 

@@ -180,7 +180,7 @@ def _counter(beside: DataType) -> Reducer:
     """Counts true values, in lanes no wider than those of the elements `beside` them."""
 
     def in_lanes(dtype: DataType, length: int = 0, inner: Reducer | None = None) -> Reducer:
-        tile = inner and Tile(length, lambda run: run.state(inner), handles_empty=True)
+        tile = Tile(length, lambda run: run.state(inner), handles_empty=True) if inner else None
         return Reducer(
             "count", identity=0, lift=lambda v: v.astype(dtype), combine=ir.build.add, tile=tile
         )

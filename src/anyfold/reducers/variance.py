@@ -33,6 +33,7 @@ _UNCENTRED_RUN = 256  # with the tile's 64 runs, within 2^-44
 # float64, a tile of 17-bit values or 16 of float32's; in float32, 12 values of 5 bits.
 _EXACT_TILE_PRECISION = 17
 _EXACT_FLOAT32_COUNT = 16
+_SHORT_SUMS_PRECISION = 10  # here even the square of a tile's sum is exact
 _TINY_PRECISION, _TINY_RUN = 5, 12
 _WORST_CANCELLATION = 2.0**18  # that leaves inexact sums within 2^-24
 _SHORTEST_EXACT_RUN = 32
@@ -50,13 +51,17 @@ class Moments(NamedTuple):
     spread: State  # likewise; the sum of the squared deviations from the mean
 
 
-def _moments(size: ir.Expr, centre: ir.Expr, total: ir.Expr, squares: ir.Expr) -> Moments:
-    # Kahan's determinant: size * squares - total^2, with no cancellation.
+def _moments(size: ir.Expr, sums: Sums, *, has_long_sums: bool) -> Moments:
+    """With `has_long_sums`, the sums' products may need more digits than float64 has."""
+    centre, total, squares = sums
     square = total * total
-    spread = (ir.fma(size, squares, -square) - ir.fma(total, total, -square)) * (1 / size)
+    if has_long_sums:  # Kahan's determinant
+        determinant = ir.fma(size, squares, -square) - ir.fma(total, total, -square)
+    else:
+        determinant = ir.multiply_add(size, squares, -square)
     offset = total / size
     mean = add_pairs((centre, -0.0), (offset, ir.fma(-offset, size, total) / size))
-    return Moments(size, mean, (spread, -0.0))
+    return Moments(size, mean, (determinant * (1 / size), -0.0))
 
 
 def _merge(a: Moments, b: Moments) -> State:
@@ -122,7 +127,8 @@ def variance(dtype: DataType, ddof: float, *, root: bool) -> Reducer:
             return Moments(ir.const(1.0), two_sum(high, low[0] if low else 0), (high - high, 0.0))
 
         def summarise(run: Run) -> Moments:
-            return _moments(run.count.astype(float64), *sums(run))
+            is_long = sums is _about_zero and dtype.limits.precision > _SHORT_SUMS_PRECISION
+            return _moments(run.count.astype(float64), sums(run), has_long_sums=is_long)
 
         return Reducer(
             "variance",
