@@ -31,6 +31,7 @@ def _is_constant(node: ir.Node) -> bool:
 class _Simplify(ir.ExprMutator):
     def __init__(self) -> None:
         self.distinct: dict[Any, ir.Node] = {}
+        self.rivals: dict[int, dict[Any, ir.Reduce]] = {}  # of the same operands, by their folds
 
     def shared(self, node: ir.Node) -> ir.Node:
         """The first node to have come with these very children and fields."""
@@ -57,6 +58,20 @@ class _Simplify(ir.ExprMutator):
             return node.a
         return self.folded(node)
 
+    def visit_tuple(self, node: ir.Tuple) -> ir.Node:
+        return node.map_children(self)
+
+    def visit_reduce(self, node: ir.Reduce) -> ir.Node:
+        """Equal folds have different variables, so only comparing them shows that they are."""
+        node = self.visit_default(node)
+        first = self.distinct.setdefault((ir.Reduce, _identify(node.field_values()[1:])), node)
+        if first is node:  # the usual case: nothing else reduces these operands in this way
+            return node
+        assert isinstance(first, ir.Reduce)
+        if id(first) not in self.rivals:
+            self.rivals[id(first)] = {ir.structural_key(first.fold): first}
+        return self.rivals[id(first)].setdefault(ir.structural_key(node.fold), node)
+
     def visit_node(self, node: ir.Node) -> ir.Node:
         match node := self.visit_default(node):
             case ir.TupleGetItem(ir.Tuple(fields), index):
@@ -76,6 +91,6 @@ class _Simplify(ir.ExprMutator):
 
 def _identify(value: Any) -> Any:
     """A key that is equal only for the very same children, and for constants of the same bits."""
-    if isinstance(value, (tuple, list)):
+    if type(value) is tuple:
         return tuple([id(x) if isinstance(x, _SHARED) else _identify(x) for x in value])
     return struct.pack("d", value) if type(value) is float else value

@@ -10,6 +10,7 @@ from tests.processors import X86_LEVELS
 
 
 def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite tests/ir/golden")
     parser.addoption("--cpu", choices=list(X86_LEVELS), help="generate code for this processor")
 
 

@@ -108,9 +108,12 @@ def floor_divide(a: Operand, b: Operand) -> Expr:
     a, b = promote(a, b)
     if not a.dtype.is_float:
         return binary.Div(a, b)
+    if a.dtype not in (dtypes.float32, dtypes.float64):  # so that only the result is rounded
+        return astype(floor_divide(astype(a, dtypes.float64), astype(b, dtypes.float64)), a.dtype)
     # The remainder is exact, where a / b may round up to a whole number.
-    whole = rint((a - a % b) / b)
-    return where((b == 0) | (abs(b) == expr.MaxValue(b.dtype)), floor(a / b), whole)
+    rest = expr.Intrinsic("fmod", [a, b])
+    whole = rint((a - rest) / b) - astype((rest != 0) & ((rest < 0) != (b < 0)), a.dtype)
+    return where(b == 0, a / b, copysign(whole, a / b))
 
 
 @generic

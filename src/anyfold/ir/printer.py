@@ -8,9 +8,11 @@ import enum
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import attrs
+
 from anyfold.ir import algebraic, binary, expr, gpu, language, loops, patterns, tensor, types
 from anyfold.ir.functor import NodeFunctor, method_name
-from anyfold.ir.node import Node, field_names, walk
+from anyfold.ir.node import Node, walk
 
 _LONGEST_INLINE = 80
 
@@ -80,9 +82,20 @@ class _Printer(NodeFunctor):
     def declare(self, variables: Iterable[expr.Var]) -> str:
         return ", ".join(f"{self(each)}: {self(each.type)}" for each in variables)
 
+    def arguments(self, node: Any) -> str:
+        """A node's fields. Operands are bare, options are named, and defaults are left out."""
+        shown: list[str] = []
+        for field in (each for each in attrs.fields(type(node)) if each.init):
+            value, has_default = getattr(node, field.name), field.default is not attrs.NOTHING
+            if has_default and not isinstance(value, Node) and value == field.default:
+                continue
+            is_operand = not has_default and (len(shown) < 2 or isinstance(value, expr.Expr))
+            is_bare = is_operand and not isinstance(node, tensor.Fold)
+            shown.append(self.value(value) if is_bare else f"{field.name}={self.value(value)}")
+        return ", ".join(shown)
+
     def visit_node(self, node: Node) -> str:
-        shown = [value for value in node.field_values() if value is not None]
-        text = f"{method_name(type(node)).removeprefix('visit_')}({self.join(shown)})"
+        text = f"{method_name(type(node)).removeprefix('visit_')}({self.arguments(node)})"
         if isinstance(node, loops.Stmt):
             return self.line(text)
         return text if isinstance(node, types.Type) else self.shared(node, text)
@@ -149,7 +162,7 @@ class _Printer(NodeFunctor):
         return self.shared(node, f"{node.name}({self.join(node.args)})")
 
     def visit_tuple(self, node: expr.Tuple) -> str:
-        return self.shared(node, f"({self.join(node.fields)})")
+        return self.shared(node, f"({self.join(node.fields)}{',' * (len(node.fields) == 1)})")
 
     def visit_tuple_get_item(self, node: expr.TupleGetItem) -> str:
         return f"{self(node.tuple_value)}[{node.index}]"
@@ -171,8 +184,9 @@ class _Printer(NodeFunctor):
             self.line(self(body))
 
     def visit_deferred(self, node: tensor.Deferred) -> str:
-        options = "".join(f", {key}={self.value(value)}" for key, value in node.options)
-        return self.shared(node, f"?{self.value(node.build)}({self.join(node.args)}{options})")
+        options = [f"{key}={self.value(value)}" for key, value in node.options]
+        arguments = ", ".join([*map(self.value, node.args), *options])
+        return self.shared(node, f"?{self.value(node.build)}({arguments})")
 
     def visit_literal(self, node: language.Literal) -> str:
         return repr(node.value)
@@ -204,13 +218,6 @@ class _Printer(NodeFunctor):
 
     def visit_pattern(self, node: patterns.PatternTuple | patterns.PatternConstructor) -> str:
         return f"{getattr(node, 'name', '')}({self.join(node.fields)})"
-
-    def visit_fold(self, node: tensor.Fold) -> str:
-        parts = zip(field_names(type(node)), node.field_values(), strict=True)
-        shown = [
-            f"{key}={self.value(part)}" for key, part in parts if isinstance(part, Node) or part
-        ]
-        return self.shared(node, f"fold({', '.join(shown)})")
 
     def visit_ramp(self, node: loops.Ramp) -> str:
         return self.shared(node, f"ramp({self(node.base)}, {_abridge(node.offsets)})")

@@ -155,7 +155,7 @@ def combine_dims(op: str, a: Dim, b: Dim) -> Dim:
         return apply(a, b)
     if op == "-":
         return combine_dims("+", a, -b)
-    if (op, b) in (("+", 0), ("*", 1), ("//", 1)):
+    if (op, b) in (("+", 0), ("*", 1), ("//", 1)) or ((op, b) == ("max", 0) and _is_natural(a)):
         return a
     if isinstance(a, DimExpr) and isinstance(a.b, int):
         if op == a.op and op in _COMMUTATIVE:
@@ -167,6 +167,14 @@ def combine_dims(op: str, a: Dim, b: Dim) -> Dim:
         if a.op == op == "//" and b > 0:
             return combine_dims("//", a.a, a.b * b)
     return DimExpr(op, a, b)
+
+
+def _is_natural(extent: Dim) -> bool:
+    """Whether a dimension plainly cannot be negative."""
+    if isinstance(extent, DimExpr):
+        parts = map(_is_natural, (extent.a, extent.b))
+        return any(parts) if extent.op == "max" else extent.op != "-" and all(parts)
+    return not isinstance(extent, int) or extent >= 0
 
 
 def element_count(shape: Iterable[Dim]) -> Dim:

@@ -82,11 +82,11 @@ def index(value: Expr, key: Any) -> Expr:
             "for a mask, use ir.where or a reduction's where="
         )
     # Slices become tuples, in which inference can find the dimensions.
-    return _index(value, *[(p.start, p.stop, p.step) if type(p) is slice else p for p in parts])
+    return subscript(value, *[(p.start, p.stop, p.step) if type(p) is slice else p for p in parts])
 
 
 @generic
-def _index(value: Expr, *parts: Any) -> Expr:
+def subscript(value: Expr, *parts: Any) -> Expr:
     if isinstance(value.type, TupleType):
         position = range(len(value.type.fields))[operator.index(*parts)]
         return value.fields[position] if isinstance(value, Tuple) else TupleGetItem(value, position)
@@ -160,7 +160,9 @@ def _holds_one(start: Dim, stop: Dim | None, step: int) -> bool:
     end = 0 if stop is None else stop
     if not (isinstance(start, int) and isinstance(end, int)):
         return False
-    return (start < 0) == (stop is None or end < 0) and 0 < end - start <= step
+    if start < 0:
+        return end == start + 1 and (stop is None or end < 0)
+    return 0 < end - start <= step
 
 
 def _span(extent: Dim, start: Dim, stop: Dim | None) -> tuple[Dim, Dim]:

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.programs.differential import check_seed
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_agrees_with_the_interpreter_at_every_stage(seed):
+    check_seed(seed)
