@@ -10,8 +10,8 @@ from anyfold.api.devices import Site
 from anyfold.api.kernels import Nest
 from anyfold.api.placement import WORKSPACE, Launch
 from anyfold.backend import codegen, nvptx
-from anyfold.backend.float_mode import standard_float_mode
 from anyfold.backend.machine import compile_lock, emit
+from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.passes.gpu.lower_to_threads import lower_to_threads
 from anyfold.passes.gpu.schedule import (
     Demands,

@@ -1,1 +1,0 @@
-from anyfold.dtypes.float_mode import standard_float_mode as standard_float_mode
