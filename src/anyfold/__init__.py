@@ -6,7 +6,9 @@ import anyfold.runtime.sources  # noqa: F401 (notes the files' times before any 
 from anyfold import datatype, dtypes, formats, ir
 from anyfold.api.bits import bits, from_bits
 from anyfold.api.casts import cast
+from anyfold.api.checkpoints import load_safetensors, save_safetensors
 from anyfold.api.compiled import Kernel
+from anyfold.api.devices import Device, device_of
 from anyfold.api.functions import (
     absmax,
     all,
@@ -32,6 +34,7 @@ from anyfold.api.functions import (
 from anyfold.api.jit import Compiled, compile, jit
 from anyfold.api.tensor import Tensor
 from anyfold.backend.machine import host_target
+from anyfold.backend.nvptx import gpu_target
 from anyfold.dtypes import DataType, dtype
 from anyfold.ir import Target
 from anyfold.reducers import Reducer, Retry, Run, Tile
@@ -43,6 +46,7 @@ __all__ = [
     "Accumulator",
     "Compiled",
     "DataType",
+    "Device",
     "Dispatcher",
     "Kernel",
     "Reducer",
@@ -62,15 +66,18 @@ __all__ = [
     "compile",
     "count_nonzero",
     "datatype",
+    "device_of",
     "dot",
     "dtype",
     "dtypes",
     "formats",
     "from_bits",
     "get_num_threads",
+    "gpu_target",
     "host_target",
     "ir",
     "jit",
+    "load_safetensors",
     "logsumexp",
     "matmul",
     "max",
@@ -80,6 +87,7 @@ __all__ = [
     "norm2",
     "prod",
     "reduce",
+    "save_safetensors",
     "set_num_threads",
     "std",
     "sum",

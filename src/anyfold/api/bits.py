@@ -12,6 +12,7 @@ import numpy as np
 
 import anyfold  # for `cast`, which is built on this module and so is reached at call time
 from anyfold import dtypes
+from anyfold.api.gpu_arrays import GpuArray
 from anyfold.api.operands import as_operand, codes_of, format_of
 from anyfold.api.pytorch import is_torch, to_torch
 from anyfold.api.stored import Array, Stored
@@ -24,7 +25,9 @@ from anyfold.ops.blocks import NIBBLE, Storage
 
 def bits(x: Any) -> Any:
     """The codes of `x`, as unsigned integers that share its memory. Packed codes stay packed."""
-    return to_torch(codes_of(x)) if is_torch(x) else codes_of(x)
+    if isinstance(codes := codes_of(x), GpuArray):
+        return codes.as_library_array(dtypes.dtype(codes.dtype))
+    return to_torch(codes) if is_torch(x) else codes
 
 
 def from_bits(
@@ -62,39 +65,12 @@ def from_bits(
             raise TypeError(f"{of} {'needs' if needed else 'has no'} {name}=")
         if needed:
             arrays.append(_scale_codes(given, storage.factors[len(arrays)], name))
-    stored = fitted(Stored(storage, wanted, tuple(arrays)))
+    stored = Stored(storage, wanted, tuple(arrays)).checked()
     _check_range(stored, signed=operand.dtype.kind == "i")
     if not storage.is_plain:
         return Tensor.of(stored)
     values = values_of(stored.arrays[0], of)
     return to_torch(values) if is_torch(codes) else values
-
-
-def fitted(stored: Stored) -> Stored:
-    """`stored`, with its arrays viewed in the shapes that its values need. Raises if they differ."""
-    storage, shape, arrays = stored
-    views = []
-    names = "codes", "scales", "tensor_scale"
-    for name, array, of, need in zip(
-        names, arrays, storage.factors, storage.shapes(shape), strict=False
-    ):
-        if array.dtype.kind != "u" or array.itemsize != of.itemsize:
-            raise TypeError(f"the {name} of {storage.dtype} are {of.unsigned}, not {array.dtype}")
-        if not _is_regrouping(array.shape, need):
-            raise ValueError(
-                f"{name} of shape {array.shape} do not fit {storage.dtype} values of shape {shape}, "
-                f"which need {need}"
-            )
-        views.append(array.reshape(need))
-    return stored._replace(arrays=tuple(views))
-
-
-def _is_regrouping(given: tuple[int, ...], need: Any) -> bool:
-    """Whether `given` is `need` itself, or has its axes split or joined, but in no other order."""
-    if len(given) == len(need) or math.prod(given) != math.prod(need):
-        return bool(given == need)
-    cuts = [{math.prod(shape[:k]) for k in range(len(shape) + 1)} for shape in (given, need)]
-    return cuts[0] <= cuts[1] or cuts[1] <= cuts[0]
 
 
 def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
@@ -123,17 +99,16 @@ def _scale_codes(scales: Any, of: DataType, name: str) -> Array:
 
 
 def _check_range(stored: Stored, *, signed: bool) -> None:
-    """Raise for a code that the format does not have, which only a narrow one needs reading for."""
-    storage, _, (codes, *_) = stored
-    element = storage.factors[0]
+    """Raise for a code that the format does not have. Only a narrow format's need reading."""
+    codes, element = stored.arrays[0], stored.storage.factors[0]
     table = definition_of(element)
     count = len(table.values) if isinstance(table, Table) else 1 << element.bits
-    if storage.packed_axis is not None or count == 1 << 8 * codes.itemsize or not codes.size:
+    if stored.storage.packed_axis is not None or count == 256**codes.itemsize or not codes.size:
         return
-    least = -count // 2 if signed and table is not None and not isinstance(table, Table) else 0
-    view = codes.view(codes.dtype.str.replace("u", "i")) if least else codes
-    if not least <= int(view.min()) <= int(view.max()) < count:
+    least = 0
+    if signed and not isinstance(table, Table):  # the bits above a code may copy its sign
+        codes, least = codes.view(codes.dtype.str.replace("u", "i")), -count // 2
+    low, high = int(codes.min()), int(codes.max())
+    if low < least or high >= count:
         advice = "; pass packing= if two share a byte" if element.bits == NIBBLE else ""
-        raise ValueError(
-            f"codes from {view.min()} to {view.max()} are outside {element}, which has {count}{advice}"
-        )
+        raise ValueError(f"{element} has {count} codes, but these go from {low} to {high}{advice}")

@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from anyfold import datatype, dtypes, ir
+from anyfold.api import gpu_kernels
+from anyfold.api.devices import Site, check_target, choose_target
+from anyfold.api.gpu_plan import GpuPlan
 from anyfold.api.operands import as_operand
 from anyfold.api.parameters import Signature, Weak, signature_of
 from anyfold.api.program import Geometry, Program
 from anyfold.api.pytorch import is_torch, to_torch
+from anyfold.api.results import map_nested
 from anyfold.api.stored import Array
 from anyfold.api.tensor import Argument, Tensor
-from anyfold.backend.machine import emit, host_target
+from anyfold.backend.machine import emit
 from anyfold.passes.pipeline import Pass, Stages
 from anyfold.runtime.dispatch import Dispatcher
 from anyfold.runtime.launcher import Runner
@@ -25,6 +29,7 @@ from anyfold.runtime.shortcuts import Call, Shortcuts
 _PLANS_KEPT = 1024
 _NUMBER_TYPES = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
 
+_all_to_torch = functools.partial(map_nested, to_torch)
 _all_specialisers: weakref.WeakSet[Specialiser] = weakref.WeakSet()
 
 
@@ -42,9 +47,9 @@ class Specialiser:
         target: ir.Target | str = "llvm",
         passes: Iterable[Pass] = (),
     ) -> None:
-        self._write, self._target, self._passes = write, _check_target(target), tuple(passes)
+        self._write, self._target, self._passes = write, check_target(target), tuple(passes)
         self._programs: Dispatcher[Any] = Dispatcher(
-            name, self._build, lambda signature: True, lambda options: True
+            name, self._build, lambda target: True, lambda signature: True, lambda options: True
         )
         self._check_dtype: Dispatcher[Any] = Dispatcher(name, lambda dtype: bool, dtypes.NUMBERS)
         self.runner = functools.lru_cache(maxsize=_PLANS_KEPT)(self._runner)
@@ -53,13 +58,14 @@ class Specialiser:
     def prepare(self, options: Hashable, args: Sequence[Any], *, weak: bool = False) -> Call:
         arguments, arrays, has_torch = describe(args, weak=weak)
         runner = self.runner(options, *arguments)
-        return Call(then(runner, to_torch) if has_torch else runner, arrays)
+        return Call(then(runner, _all_to_torch) if has_torch else runner, arrays)
 
     def program(self, options: Hashable, arguments: Sequence[Argument]) -> Program:
         signature = signature_of(arguments)
         for parameter in signature:
             self._check_dtype.lookup(parameter.dtype)
-        program: Program = self._programs(signature, options)
+        target = choose_target(self._target, geometries(arguments))
+        program: Program = self._programs(target, signature, options)
         return program
 
     def forget(self) -> None:
@@ -68,10 +74,12 @@ class Specialiser:
 
     def _runner(self, options: Hashable, *arguments: Argument) -> Callable[..., Any]:
         """A function of the arguments' arrays, which gives the result."""
-        return self.program(options, arguments).plan(geometries(arguments)).run
+        program, arrays = self.program(options, arguments), geometries(arguments)
+        return (GpuPlan(program, arrays) if program.target.is_gpu else program.plan(arrays)).run
 
-    def _build(self, signature: Signature, options: Hashable) -> Callable[[], Program]:
-        target = host_target() if self._target is None else self._target
+    def _build(
+        self, target: ir.Target, signature: Signature, options: Hashable
+    ) -> Callable[[], Program]:
         program = Program(functools.partial(self._write, signature, options), target, self._passes)
         return lambda: program
 
@@ -95,6 +103,7 @@ class Kernel:
         self, function: Callable[..., Any], program: Program, arguments: Sequence[Argument]
     ) -> None:
         self._function, self._program = function, program
+        self._site = Site.of(geometries(arguments))
         self._launches = program.place(geometries(arguments))[0].launches
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
@@ -107,6 +116,8 @@ class Kernel:
 
     def _modules(self, stages: Stages | None = None) -> list[str]:
         target = self._program.target
+        if target.is_gpu:
+            return [gpu_kernels.llvm_text(x, self._site, target, stages) for x in self._launches]
         return [each.nest.to_llvm(each.layout, target, stages)[1].text for each in self._launches]
 
     @functools.cached_property
@@ -123,7 +134,7 @@ class Kernel:
 
     @functools.cached_property
     def assembly(self) -> str:
-        """The machine code of each loop nest."""
+        """The machine code of each loop nest. For a GPU, that is PTX."""
         target = self._program.target
         return "\n".join(emit(text, target, assembly=True).decode() for text in self._modules())
 
@@ -158,15 +169,6 @@ def describe(
 
 def geometries(arguments: Sequence[Argument]) -> list[Geometry]:
     return [Geometry(*each[k : k + 3]) for each in arguments for k in range(1, len(each), 3)]
-
-
-def _check_target(target: ir.Target | str) -> ir.Target | None:
-    """None stands for this machine."""
-    if isinstance(target, ir.Target) and target.kind == "llvm":
-        return target
-    if target != "llvm":
-        raise ValueError(f"cannot compile for {target!r}: a target is 'llvm' or a Target for a CPU")
-    return None
 
 
 def _forget_all() -> None:

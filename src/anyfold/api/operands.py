@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from anyfold import dtypes
+from anyfold.api.gpu_arrays import on_gpu
 from anyfold.api.pytorch import from_torch, is_torch
 from anyfold.api.stored import Array
 from anyfold.api.tensor import Tensor
@@ -18,6 +20,9 @@ def as_operand(value: Any) -> Array | Tensor:
         return value
     if is_torch(value):
         return from_torch(value)
+    if (codes := on_gpu(value)) is not None:
+        is_coded = codes is not value and codes.format.is_custom
+        return Tensor(codes, codes.format) if is_coded else codes
     if isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise TypeError("only reductions take masked arrays; use .filled() or .compressed()")
     array = np.asarray(value)
@@ -28,7 +33,7 @@ def as_operand(value: Any) -> Array | Tensor:
 
 def is_array(value: Any) -> bool:
     """Whether `value` has memory of its own, so that a result could be written to it."""
-    return isinstance(value, np.ndarray | Tensor) or is_torch(value)
+    return isinstance(value, np.ndarray | Tensor) or is_torch(value) or on_gpu(value) is not None
 
 
 def format_of(value: Any) -> DataType:
@@ -40,5 +45,10 @@ def codes_of(value: Any) -> Array:
     operand = as_operand(value)
     if isinstance(operand, Tensor):
         return operand.codes
-    unsigned = np.dtype(dtypes.dtype(operand.dtype).unsigned.name)
-    return operand.view(unsigned if operand.dtype.isnative else unsigned.newbyteorder())
+    return operand.view(_unsigned(operand.dtype))
+
+
+@functools.lru_cache(maxsize=256)
+def _unsigned(held: np.dtype[Any]) -> np.dtype[Any]:
+    unsigned = dtypes.dtype(held).unsigned.numpy
+    return unsigned if held.isnative else unsigned.newbyteorder()

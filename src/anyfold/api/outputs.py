@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from anyfold.api.devices import check_same_place
+from anyfold.api.gpu_arrays import GpuArray
 from anyfold.api.operands import as_operand, codes_of, format_of, is_array
 
 
@@ -21,7 +23,7 @@ def formats_of(out: Any) -> Any:
 def deliver(result: Any, out: Any) -> Any:
     """Copy `result` into `out`, and return `out`. If any part does not fit, none is copied."""
     for source, target in list(_pairs(result, out)):
-        np.copyto(target, source)
+        (GpuArray.assign if type(target) is GpuArray else np.copyto)(target, source)
     return out
 
 
@@ -42,7 +44,9 @@ def _pairs(result: Any, out: Any) -> Iterator[tuple[Any, Any]]:
     if is_numpy and out.dtype == result.dtype:
         yield result, out
     elif format_of(out) is format_of(result):
-        yield codes_of(result), codes_of(out)
+        pair = codes_of(result), codes_of(out)
+        check_same_place(*pair)
+        yield pair
     else:
         raise TypeError(f"out is {format_of(out)}, but this result is {format_of(result)}")
 
@@ -53,5 +57,5 @@ def _check_writable(out: Any) -> None:
     held = out if type(out) is np.ndarray else codes_of(out)
     if held.shape != as_operand(out).shape:
         raise TypeError("out must not be packed")
-    if not held.flags.writeable:
+    if isinstance(held, np.ndarray) and not held.flags.writeable:
         raise ValueError("out is read-only")

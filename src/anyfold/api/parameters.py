@@ -56,10 +56,7 @@ def _declare(name: str, parameter: Parameter) -> tuple[list[ir.Var], ir.Expr]:
     whole = ir.Var(name, ir.TensorType(shape, dtype))
     if not isinstance(form, Storage):
         return [whole], whole if form is None else ir.Number(whole)
-    parts = zip(("codes", "scales", "tensor_scale"), form.shapes(shape), strict=False)
-    codes, *scales = [
-        ir.Var(f"{name}.{part}", ir.TensorType(dims, of if k else of.unsigned))
-        for k, ((part, dims), of) in enumerate(zip(parts, form.factors, strict=True))
-    ]
+    parts = zip(blocks.PARTS, form.shapes(shape), (dtype.unsigned, *form.factors[1:]), strict=False)
+    codes, *scales = [ir.Var(f"{name}.{part}", ir.TensorType(dims, of)) for part, dims, of in parts]
     outline = [] if form.packed_axis is None else [whole]
     return [*outline, codes, *scales], blocks.read(form, whole.shape, codes, scales)

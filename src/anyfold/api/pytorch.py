@@ -1,4 +1,4 @@
-"""PyTorch's CPU tensors, in and out, without a copy. PyTorch is never imported here."""
+"""PyTorch's tensors, in and out, without a copy. PyTorch is never imported here."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyfold import dtypes
+from anyfold.api.gpu_arrays import on_gpu
 from anyfold.api.stored import Array, Stored
 from anyfold.api.tensor import Tensor
 from anyfold.dtypes import DataType
@@ -27,28 +28,34 @@ def from_torch(tensor: Any) -> Array | Tensor:
         raise ValueError(
             "this tensor requires gradients, which Anyfold does not compute; pass tensor.detach()"
         )
-    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_quantized:
+    if (
+        not (tensor.is_cpu or tensor.is_cuda)
+        or tensor.layout is not torch.strided
+        or tensor.is_quantized
+    ):
         raise TypeError(
             f"expected a dense tensor in memory, not a {tensor.layout} one of {tensor.dtype} on "
             f"{tensor.device}; use .to_dense(), .dequantize() or .cpu()"
         )
     tensor, name = tensor.resolve_neg(), str(tensor.dtype).removeprefix("torch.")
     if name == _PACKED:
-        codes = np.atleast_1d(tensor.view(torch.uint8).numpy())
+        codes = _shared(torch.atleast_1d(tensor.view(torch.uint8)))
         storage = Storage.of(dtypes.dtype("float4_e2m1fn"), codes.ndim, "low_first")
         return Tensor.of(Stored(storage, (*codes.shape[:-1], 2 * codes.shape[-1]), (codes,)))
     if tensor.is_complex():
         raise TypeError(f"{name} is not a real number format")
     if not (dtype := dtypes.dtype(name)).is_custom:
-        array: Array = tensor.numpy()
-        return array
-    return Tensor(tensor.view(getattr(torch, dtype.unsigned.name)).numpy(), dtype)
+        return _shared(tensor)
+    return Tensor(_shared(tensor.view(getattr(torch, dtype.unsigned.name))), dtype)
+
+
+def _shared(tensor: Any) -> Array:
+    array: Array = on_gpu(tensor) or tensor.numpy()
+    return array
 
 
 def to_torch(result: Any) -> Any:
-    """Results as PyTorch tensors, wherever PyTorch has their format."""
-    if type(result) is tuple:
-        return tuple(map(to_torch, result))
+    """A result as a PyTorch tensor, if PyTorch has its format."""
     if not isinstance(result, np.ndarray | np.generic):
         return result
     torch, array = sys.modules["torch"], np.asarray(result)

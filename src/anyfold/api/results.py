@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from attrs import frozen
+
 from anyfold import ir
 from anyfold.api.operands import codes_of
 from anyfold.api.stored import Stored
@@ -21,8 +23,9 @@ class _Blocks(NamedTuple):
     shape: ir.Shape
 
 
-class _Outline(NamedTuple):
-    """A function's result with None for each tensor. Being no plain tuple, it is no part of the IR."""
+@frozen(eq=False)
+class _Outline:
+    """A result with None for each tensor, wrapped so that passes do not look inside."""
 
     value: Any
 
@@ -49,15 +52,11 @@ class Results(ir.Tuple):
             fields.extend(reversed(value.arrays()))  # so that the scales are there for the codes
             return _Blocks(value.storage, value.shape)
 
-        outline = _Outline(_map(take, returned))
+        outline = _Outline(map_nested(take, returned))
         return Results(fields, outline)
 
-    @staticmethod
-    def has_blocks(body: ir.Expr) -> bool:
-        return not _is_plain(body)
-
     def assembler(self, lengths: Mapping[str, int]) -> Callable[[tuple[Any, ...]], Any]:
-        """A function from the computed fields to the result, where dimensions have these lengths."""
+        """A function from the computed fields to the result, given the dimensions' lengths."""
 
         def measure(place: _Blocks | None) -> _Blocks | None:
             return place and place._replace(
@@ -72,9 +71,9 @@ class Results(ir.Tuple):
 
         def assemble(computed: tuple[Any, ...]) -> Any:
             fields = iter(computed)
-            return _map(lambda place: fill(place, fields), outline)
+            return map_nested(lambda place: fill(place, fields), outline)
 
-        outline = _map(measure, self.outline.value)
+        outline = map_nested(measure, self.outline.value)
         return assemble
 
 
@@ -84,11 +83,11 @@ def _is_plain(value: Any) -> bool:
     return not isinstance(value, Scaled | tuple | list | dict)
 
 
-def _map(function: Callable[[Any], Any], value: Any) -> Any:
+def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     """`function` of each leaf in a nest of tuples, lists and dicts."""
     if isinstance(value, dict):
-        return {key: _map(function, each) for key, each in value.items()}
+        return {key: map_nested(function, each) for key, each in value.items()}
     if isinstance(value, _Blocks) or not isinstance(value, tuple | list | ir.Tuple):
         return function(value)
     make = list if isinstance(value, list) else getattr(value, "_make", tuple)
-    return make([_map(function, each) for each in value])
+    return make([map_nested(function, each) for each in value])

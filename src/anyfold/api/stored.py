@@ -1,4 +1,4 @@
-"""The arrays that hold a packed or block-scaled tensor, and the views that keep its blocks whole."""
+"""The arrays that hold a packed or block-scaled tensor, and views that keep its blocks whole."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from anyfold.ir.views import spell_out
-from anyfold.ops.blocks import Storage
+from anyfold.ops.blocks import PARTS, Storage
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -25,6 +25,21 @@ class Stored(NamedTuple):
     storage: Storage
     shape: tuple[int, ...]
     arrays: tuple[Array, ...]
+
+    def checked(self) -> Stored:
+        """With each array viewed in the shape that the values need. Raises if one does not fit."""
+        storage, views = self.storage, []
+        needs = zip(PARTS, storage.factors, storage.shapes(self.shape), strict=False)
+        for array, (part, of, need) in zip(self.arrays, needs, strict=True):
+            if array.dtype.kind != "u" or array.itemsize != of.itemsize:
+                raise TypeError(f"{storage.dtype} keeps {part} as {of.unsigned}, not {array.dtype}")
+            if not _is_regrouping(array.shape, need):
+                raise ValueError(
+                    f"{part} of shape {array.shape} do not fit {storage.dtype} values of shape "
+                    f"{self.shape}, which need {need}"
+                )
+            views.append(array.reshape(need))
+        return self._replace(arrays=tuple(views))
 
     def run(self, axis: int) -> int | None:
         """How many neighbours along `axis` share a scale. None is all of them."""
@@ -113,8 +128,7 @@ class Stored(NamedTuple):
             blocks = (None,) * len(shape) if is_shared else (1,) * leading + storage.blocks[-1:]
         packed = None if storage.packed_axis is None else storage.packed_axis - rank + len(shape)
         storage = storage._replace(blocks=blocks if storage.blocks else (), packed_axis=packed)
-        shapes: Any = storage.shapes(shape)
-        return Stored(storage, shape, tuple(map(lambda x, s: x.reshape(s), self.arrays, shapes)))
+        return Stored(storage, shape, tuple(map(np.reshape, self.arrays, storage.shapes(shape))))
 
     def edges(self, count: int) -> Stored:
         """Enough to print: more than `count` elements from both ends of each axis."""
@@ -131,3 +145,11 @@ class Stored(NamedTuple):
             f"{view} would cut the blocks of this {self.storage.dtype} tensor of shape "
             f"{self.shape}; take whole blocks, or decode it first with np.asarray or af.cast"
         )
+
+
+def _is_regrouping(given: tuple[int, ...], need: tuple[int, ...]) -> bool:
+    """Whether `given` is `need`, perhaps with some axes split, or else with some joined."""
+    if len(given) == len(need) or math.prod(given) != math.prod(need):
+        return given == need
+    cuts = [{math.prod(shape[:k]) for k in range(len(shape) + 1)} for shape in (given, need)]
+    return cuts[0] <= cuts[1] or cuts[1] <= cuts[0]

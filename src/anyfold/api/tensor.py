@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 import anyfold  # for `cast`, which returns Tensors and so is reached at call time
 from anyfold import dtypes
+from anyfold.api.gpu_arrays import GpuArray, on_gpu
 from anyfold.api.stored import Array, CutError, Stored
 from anyfold.dtypes import DataType, DTypeLike
 from anyfold.formats import Block
@@ -42,7 +43,9 @@ def numpy_dtype(dtype: DataType) -> np.dtype[Any] | None:
 
 
 def values_of(codes: Array, dtype: DataType) -> Array | Tensor:
-    """Codes as an array of their format: NumPy's own where it has one."""
+    """Codes as an array of their format: NumPy's own where it has one, or a GPU library's."""
+    if isinstance(codes, GpuArray):
+        return codes.as_library_array(dtype) if codes.holds(dtype) else Tensor(codes, dtype)
     if (known := numpy_dtype(dtype)) is None or (dtype.is_custom and not codes.dtype.isnative):
         return Tensor(codes, dtype)
     return codes.view(known if codes.dtype.isnative else known.newbyteorder())
@@ -58,21 +61,27 @@ class Tensor:
     `af.cast` and `af.from_bits` make Tensors. Views share memory with them, as in NumPy.
     """
 
-    __slots__ = ("argument", "arrays", "stored")
-    stored: Stored
+    __slots__ = ("_stored", "argument", "arrays")
+    _stored: Stored | None  # None for plain codes, which are made often and must be made fast
     argument: Argument
     arrays: tuple[Array, ...]  # those that a kernel is given
 
     def __init__(self, codes: Array, dtype: DTypeLike) -> None:
         of = dtype if type(dtype) is DataType else dtypes.dtype(dtype)
-        if isinstance(of, Block):
+        if type(of) is Block:
             raise TypeError(f"{of} needs scales as well as codes; use af.from_bits")
         held = codes.dtype
         if held.kind != "u" or held.itemsize != of.itemsize:
             raise TypeError(f"the codes of {of} are {of.unsigned}, not {held}")
-        self.arrays = (codes,)
-        self.stored = Stored(Storage(of), codes.shape, self.arrays)
+        self._stored, self.arrays = None, (codes,)
         self.argument = of, held, codes.shape, codes.strides
+
+    @staticmethod
+    def described(argument: Argument, codes: Array) -> Tensor:
+        """Plain codes whose `argument` is already known, as a plan knows that of its output."""
+        self = object.__new__(Tensor)
+        self._stored, self.arrays, self.argument = None, (codes,), argument
+        return self
 
     @staticmethod
     def of(stored: Stored) -> Tensor:
@@ -86,8 +95,12 @@ class Tensor:
             # Bytes do not tell whether the length is odd. An array that is never read does.
             described[:0] = arrays[0].dtype, shape, (0,) * len(shape)
             arrays = arrays[0], *arrays
-        self.stored, self.arrays, self.argument = stored, arrays, (storage, *described)
+        self._stored, self.arrays, self.argument = stored, arrays, (storage, *described)
         return self
+
+    @property
+    def stored(self) -> Stored:
+        return self._stored or Stored(Storage(self.argument[0]), self.argument[2], self.arrays)
 
     @property
     def dtype(self) -> DataType:
@@ -113,7 +126,7 @@ class Tensor:
     @property
     def codes(self) -> Array:
         """The codes as unsigned integers. Packed ones lie two to a byte."""
-        return self.stored.arrays[0]
+        return self.arrays[0]
 
     @property
     def scales(self) -> Array | Tensor | None:
@@ -125,8 +138,8 @@ class Tensor:
     @property
     def tensor_scale(self) -> np.float32 | None:
         """The factor of all the values, in a format such as nvfp4 that has one."""
-        scales = self.stored.arrays[2:]
-        return values_of(scales[0], dtypes.float32).reshape(())[()] if scales else None  # type: ignore[return-value]
+        codes = self.stored.arrays[2:]
+        return np.uint32(codes[0].item()).view(np.float32) if codes else None
 
     @property
     def packing(self) -> str:
@@ -187,7 +200,8 @@ class Tensor:
         exact = dtypes.float64
         if self.dtype.is_integer and not exact.limits.covers(self.dtype.limits):
             exact = self.dtype.signed if self.dtype.min < 0 else self.dtype.unsigned
-        return np.asarray(self.astype(exact), dtype)
+        decoded = self.astype(exact)
+        return np.asarray(on_gpu(decoded) or decoded, dtype)
 
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
@@ -234,9 +248,9 @@ class Tensor:
         return f"Tensor({values}{shape}, dtype={self.dtype})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from anyfold.api.pickling import reduce_tensor  # that module is built on this one
+        from anyfold.api.definitions import describe, restore  # that module is built on this one
 
-        return reduce_tensor(self)
+        return restore, (describe(self.stored, with_code=True), self.stored.arrays)
 
 
 def _sequence(given: Sequence[Any]) -> Sequence[Any]:

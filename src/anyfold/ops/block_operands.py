@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from anyfold import ir
-from anyfold.dtypes import DataType, float32, float64
+from anyfold.dtypes import DataType, float32, float64, int32
 from anyfold.formats.blocks import dequantised, is_dequantised, product_limits
 from anyfold.ops.blocks import Scaled, exact_values, reduce_over, scaled_under
 from anyfold.reducers import Reducer
@@ -88,13 +88,15 @@ def _is_exact(factors: list[DataType]) -> bool:
 
 def _leaves_float32(x: Scaled) -> ir.Expr:
     """Whether the last factor is anywhere so large or small that a value could be lost."""
-    factors, single = x.storage.factors, float32.limits
+    factors, last, single = x.storage.factors, x.factors[-1], float32.limits
     others, whole = product_limits(factors[:-1]), product_limits(factors)
-    size = abs(x.factors[-1].astype(float32))
-    failed = size > min(single.max / 2 / others.magnitude, single.max)
+    size = abs(last.astype(float32))
+    # The bounds are rounded to float32, which a margin of two allows for.
+    greatest, least = single.max / others.magnitude / 2, single.smallest_normal / others.quantum * 2
+    failed = size > min(greatest, single.max)
     if whole.precision > single.precision or whole.quantum < single.quantum:
-        failed |= (size > 0) & (size < single.smallest_normal / others.quantum)
+        failed |= (size > 0) & (size < least)
     if any(extent != 1 for extent in failed.shape):
         anywhere = Reducer("any", identity=0, combine=ir.build.bitwise_or)
-        failed = reduce_over(anywhere, failed.astype("int32"), range(failed.ndim)) != 0
+        failed = reduce_over(anywhere, failed.astype(int32), range(failed.ndim)) != 0
     return ir.views.rearrange(failed, [])

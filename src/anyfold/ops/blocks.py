@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anyfold import dtypes, ir
 from anyfold.datatype import Mode
@@ -18,6 +18,7 @@ from anyfold.ir.views import rearrange
 from anyfold.reducers import Reducer, Run
 
 NIBBLE = 4
+PARTS = ("codes", "scales", "tensor_scale")
 PACKINGS = ("low_first", "high_first", "none")
 
 
@@ -52,7 +53,7 @@ class Storage(NamedTuple):
         """The formats of the codes, the scales and the tensor scale, as far as there are any."""
         return self.dtype.factors if isinstance(self.dtype, Block) else (self.dtype,)
 
-    def shapes(self, shape: Sequence[ir.Dim]) -> list[ir.Shape]:
+    def shapes(self, shape: Sequence[ir.Dim]) -> list[tuple[Any, ...]]:
         """The shapes of those arrays, for values of this shape."""
         codes = [run_count(n, 2) if k == self.packed_axis else n for k, n in enumerate(shape)]
         scales = [run_count(n, k) if k else 1 for n, k in zip(shape, self.blocks, strict=False)]

@@ -1,0 +1,160 @@
+import pickle
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import anyfold as af
+from anyfold import datatype, ir
+
+X = np.arange(12, dtype="float32").reshape(3, 4)
+
+
+@af.jit
+def affine(x, slope=2, *, offset=0.5):
+    """A line."""
+    return x * slope + offset
+
+
+def counted(function, **options):
+    traces = []
+
+    def traced(*args, **keywords):
+        traces.append(args)
+        return function(*args, **keywords)
+
+    return af.jit(traced, **options), traces
+
+
+def test_defaults_and_keywords():
+    np.testing.assert_array_equal(affine(X), X * 2 + 0.5, strict=True)
+    np.testing.assert_array_equal(affine(offset=X[0], x=X), X * 2 + X[0], strict=True)
+    with pytest.raises(TypeError, match="missing 1 required"):
+        affine(slope=X)
+
+
+def test_a_new_number_or_shape_traces_nothing():
+    scale, traces = counted(lambda x, factor: x * (1 - factor))
+    for x, factor in [(X, 0.1), (X, 7.5), (X[:2, :3].copy(), -0.0)]:
+        np.testing.assert_array_equal(scale(x, factor), x * (1 - factor), strict=True)
+    assert len(traces) == 1
+
+
+def test_numbers_adopt_the_other_format():
+    add = af.jit(lambda x, number: x + number)
+    small = np.array([100], "int8")
+    for x, number in [(small, 100), (small, 0.5), (X.astype("float16"), 0.1), (X, np.float64(0.1))]:
+        np.testing.assert_array_equal(add(x, number), x + number, strict=True)
+    assert add(af.cast(X, "posit16"), 0.5).dtype is af.dtype("posit16")
+    with pytest.raises(OverflowError):
+        add(small, 300)
+
+
+def test_settings_are_static():
+    @af.jit(static="axis")
+    def total(x, dtype, axis, keep=False):
+        return af.sum(x.astype(dtype) if dtype else x, axis, keepdims=keep)
+
+    assert total(X, "int8", 0).dtype == np.int64
+    assert total(X, None, axis=1, keep=True).tolist() == [[6], [22], [38]]
+    assert total(X, np.float64, (0, 1)) == 66
+
+
+def test_equal_settings_of_different_kinds_stay_apart():
+    f = af.jit(lambda x, factor: x * factor, static=["factor"])
+    ones = np.ones(2, "int8")
+    assert (f(ones, 1).dtype, f(ones, 1.0).dtype) == (np.int8, np.float64)
+    assert [np.signbit(f(ones, zero)[0]) for zero in (0.0, -0.0)] == [False, True]
+
+
+def test_a_number_used_as_a_setting_says_what_to_do():
+    with pytest.raises(TypeError) as caught:
+        af.jit(lambda x, axis: af.sum(x, axis))(X, 0)
+    assert "static=['axis']" in caught.value.__notes__[0]
+
+
+def test_lengths_take_part_in_arithmetic():
+    mean = af.jit(lambda x: af.sum(x, 1) / x.shape[1])
+    np.testing.assert_array_equal(mean(X), X.mean(1), strict=True)
+
+
+def test_results_keep_their_structure():
+    class Range(NamedTuple):
+        low: object
+        high: object
+
+    result = af.jit(lambda x: {"range": Range(af.min(x), af.max(x)), "more": [x, 3]})(X)
+    assert type(result["range"]) is Range and result["range"] == (0, 11)
+    assert result["more"][0].tolist() == X.tolist() and result["more"][1] == 3
+
+
+def test_block_tensors_in_and_out():
+    x = np.arange(35, dtype="float32") % 4
+    q, total = af.jit(lambda q: (af.cast(q * 2, "nvfp4"), af.sum(q)))(af.cast(x, "mxint8"))
+    assert (q.dtype.name, q.shape, total) == ("nvfp4", (35,), x.sum())
+    np.testing.assert_array_equal(q.codes, af.cast(x * 2, "nvfp4").codes)
+
+
+def test_programs_call_each_other():
+    x = ir.Var("x", ir.TensorType(("n", "m"), "float32"))
+    negate = af.compile(ir.Function([x], -x))
+    np.testing.assert_array_equal(af.jit(lambda x: negate(affine(x, 3)))(X), -(X * 3 + 0.5))
+
+
+def test_numbers_and_blocks_given_to_an_ir_function():
+    T = ir.TypeVar("T", kind="dtype")
+    x, factor = ir.Var("x", ir.TensorType(("n",), T)), ir.Var("factor", T)
+    scale = af.compile(ir.Function([x, factor], x * factor, type_params=[T]))
+    np.testing.assert_array_equal(scale(X[0], factor=0.1), X[0] * 0.1, strict=True)
+    assert scale(af.cast(X[0], "mxfp4"), np.float32(2)).tolist() == [0, 2, 4, 6]
+    with pytest.raises(TypeError, match="Python float"):
+        scale(np.arange(3), 0.5)
+    with pytest.raises(TypeError, match="got 1 arguments"):
+        scale(X[0])
+
+
+def test_a_generic_ir_function_may_return_blocks():
+    T = ir.TypeVar("T", kind="dtype")
+    x = ir.Var("x", ir.TensorType(("n",), T))
+    q = af.compile(ir.Function([x], af.cast(x, "mxfp4"), type_params=[T]))(X[0])
+    assert q.dtype is af.dtype("mxfp4") and q.tolist() == [0, 1, 2, 3]
+
+
+def test_no_stale_kernel_runs():
+    def define(step):
+        datatype.register("jit_steps", bits=8, replace=True)
+        datatype.lowering("llvm.Cast.float32.jit_steps")(lambda code: code.astype("float32") * step)
+
+    total = af.jit(lambda x: af.sum(x))
+    for step in (1, 3):
+        define(step)
+        t = af.from_bits(np.array([1, 2], "uint8"), "jit_steps")
+        assert total(t) == np.asarray(t).sum() == 3 * step
+
+
+def test_it_looks_like_its_function():
+    assert (affine.__name__, affine.__doc__) == ("affine", "A line.")
+    assert repr(affine) == "<Compiled affine(x, slope, offset)>"
+    assert pickle.loads(pickle.dumps(affine)) is affine
+    kernel = affine.specialize(X, offset=1.0)
+    assert repr(kernel).startswith("<Kernel affine(x: Tensor[")
+    assert kernel(X, offset=1.0)[0, 0] == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: af.jit(3), "Python function"),
+        (lambda: af.compile(len), "ir.Function"),
+        (lambda: af.jit(lambda x: x, static="y"), "no parameter 'y'"),
+        (lambda: af.jit(lambda x: None)(X), "returned None"),
+        (lambda: af.jit(lambda pair: pair[0])((X, X)), "one by one"),
+        (lambda: af.jit(lambda x: x)(np.array(["a"])), "string"),
+        (lambda: af.jit(lambda x: x)(1j), "complex"),
+        (lambda: af.jit(lambda x, y: x + y)(X, X[:2]), "broadcast"),
+        (lambda: af.jit(lambda x: x if x > 0 else -x)(X), "ir.where"),
+    ],
+)
+def test_mistakes_are_named(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call()
