@@ -34,6 +34,9 @@ CASES = [
     ("norm2", "int4"),
     ("norm2", "int64"),
     ("logsumexp", "int8"),
+    ("logsumexp", "float8_e5m2"),
+    ("logsumexp", "float6_e2m3fn"),
+    ("mean", "uint8"),
 ]
 
 

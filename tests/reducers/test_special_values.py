@@ -31,7 +31,7 @@ OF_NOTHING = {
 }
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float8_e5m2"])
 @pytest.mark.parametrize("name", OF_PAIRS)
 def test_infinities_and_nan_follow_ieee(name, dtype):
     x = af.cast(np.repeat(PAIRS, 5000, axis=1), dtype)

@@ -20,6 +20,7 @@ from anyfold.reducers.product import float_product, integer_product
 from anyfold.reducers.reducer import Reducer, State
 from anyfold.reducers.results import real_type, round_to, total_type
 from anyfold.reducers.terms import Terms
+from anyfold.reducers.trace import counter
 from anyfold.reducers.variance import variance
 
 
@@ -114,7 +115,6 @@ def _is_nonzero(value: ir.Expr) -> ir.Expr:
 
 _ANY = of(_is_nonzero, Reducer("any", identity=False, combine=ir.build.bitwise_or))
 _ALL = of(_is_nonzero, Reducer("all", identity=True, combine=ir.build.bitwise_and))
-_NONZEROS = of(_is_nonzero, integer_sum(Terms([bool_])))
 
 NUMERIC = ("dtype", "alpha", "beta")
 """The options of every reduction whose result is a quantity, a user's included."""
@@ -140,7 +140,7 @@ OPERATIONS = {
         Operation("argabsmax", functools.partial(_position, "absmax"), lambda _: int64),
         Operation("any", lambda _: _ANY, lambda _: bool_),
         Operation("all", lambda _: _ALL, lambda _: bool_),
-        Operation("count_nonzero", lambda _: _NONZEROS, lambda _: int64),
+        Operation("count_nonzero", lambda r: of(_is_nonzero, counter(r.operand)), lambda _: int64),
     )
 }
 """The reductions of one operand."""

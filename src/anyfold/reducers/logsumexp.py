@@ -1,11 +1,16 @@
-"""log(sum(exp(x))), as peak + log1p(rest). The peak's own 1 would swamp a small `rest`."""
+"""log(sum(exp(x))). A term near 1 would swamp the small ones that the result may consist of, so
+its 1 is counted apart from the rest of the sum.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from anyfold import ir
+import numpy as np
+from attrs import evolve
+
+from anyfold import datatype, ir
 from anyfold.datatype.elementary import coefficients
 from anyfold.datatype.elementary.arithmetic import (
     EXPONENT_BIAS,
@@ -15,14 +20,18 @@ from anyfold.datatype.elementary.arithmetic import (
     polynomial,
 )
 from anyfold.dtypes import DataType, float32, float64
-from anyfold.reducers.compose import tiled
-from anyfold.reducers.float_sum import add_pairs
-from anyfold.reducers.reducer import Reducer, State, Tile, choose
-from anyfold.reducers.results import real_type
-from anyfold.reducers.trace import Run
+from anyfold.reducers.compose import of, then, tiled, together
+from anyfold.reducers.float_sum import add_pairs, float_sum, widened_runs
+from anyfold.reducers.reducer import Reducer, Retry, State, Tile, choose
+from anyfold.reducers.results import is_finite, real_type
+from anyfold.reducers.terms import Terms
+from anyfold.reducers.trace import Run, counter
 
 _TILE = 2048
 _RUN = 32  # of plain additions
+_TABLE_RUN = 16
+_ROOM = 2.0**64  # more than any count of terms
+_NEAR_ZERO = 0.5  # from here on, the elements' size allows for the error of a plain sum
 # Exponentials are magnified by 2 to this power, so that none that matters is subnormal.
 _MAGNIFICATION = 100
 _ONE = 2.0**_MAGNIFICATION
@@ -87,15 +96,14 @@ def _summarise(work: DataType, run: Run) -> Exponentials:
     return Exponentials(peak, (rest, -0.0))
 
 
-def logsumexp(dtype: DataType, result: DataType) -> Reducer:
-    work = real_type(dtype)
+def _from_the_peak(work: DataType, last: DataType) -> Reducer:
+    """peak + log1p(rest), computed in `work` and finished in `last`."""
 
     def lift(value: ir.Expr) -> Exponentials:
         value = value.astype(work)
         return Exponentials(value, (ir.where(ir.isnan(value), math.nan, 0.0), 0.0))
 
     def finish(state: Exponentials) -> ir.Expr:
-        last = work if result is work else float64
         rest = ((state.rest[0] + state.rest[1]) / _ONE).astype(last)
         return state.peak.astype(last) + ir.log1p(rest)
 
@@ -107,3 +115,46 @@ def logsumexp(dtype: DataType, result: DataType) -> Reducer:
         finish=finish,
         tile=Tile(_TILE, lambda run: _summarise(work, run), handles_empty=True),
     )
+
+
+def _from_a_table(dtype: DataType, work: DataType, last: DataType) -> Reducer:
+    """For formats of one byte, which need no peak unless their exponentials leave `work`."""
+    values = datatype.decode_all(dtype)
+    is_near = abs(values) < _NEAR_ZERO
+    with np.errstate(all="ignore"):
+        table = np.where(is_near, np.expm1(values), np.exp(values)).astype(work.numpy)
+    table[abs(table) < work.limits.smallest_normal] = 0
+
+    def through(entries: np.ndarray[Any, Any], reducer: Reducer) -> Reducer:
+        last_code = len(entries) - 1
+        return of(lambda x: ir.lookup(entries, ir.reinterpret(x, "uint8") & last_code), reducer)
+
+    terms = Terms([work])
+    rest = widened_runs(terms, _TABLE_RUN) if work is float32 else float_sum(terms, work)
+    sums = together(through(table, rest), through(is_near.astype("uint8"), counter(dtype)))
+
+    def finish(parts: State, count: ir.Expr) -> ir.Expr:
+        rest, ones = (part.astype(last) for part in parts)
+        total = rest + ones
+        lost = rest - (total - ones)  # log(total + lost) is log(total) + lost / total
+        return ir.log(total) + ir.where(total > 0, lost / total, 0)
+
+    def out_of_range(state: State, count: ir.Expr) -> ir.Expr:
+        rest, ones = (part.astype(work) for part in sums.finished(state, count))
+        is_tiny = abs(rest) < count.astype(work) * (work.limits.smallest_normal / work.eps)
+        result: ir.Expr = ~is_finite(rest) | (is_tiny & (ones < 2))
+        return result
+
+    limits = dtype.limits
+    in_range = limits.magnitude < math.log(work.max / _ROOM) and limits.quantum > 1 / _ROOM
+    if in_range and not limits.has_infinity:
+        return then(sums, finish)
+    return evolve(then(sums, finish), retry=Retry(out_of_range, _from_the_peak(work, last)))
+
+
+def logsumexp(dtype: DataType, result: DataType) -> Reducer:
+    work = real_type(dtype)
+    last = work if result is work else float64
+    if dtype.itemsize == 1 and not dtype.is_bool:
+        return _from_a_table(dtype, work, last)
+    return _from_the_peak(work, last)

@@ -51,7 +51,7 @@ class Run:
         """How many elements there are, as an int64."""
         if self.keep is None:
             return self.length
-        count: ir.Expr = evolve(self, keep=None).state(_counter(self.value.dtype), self.keep)
+        count: ir.Expr = evolve(self, keep=None).state(counter(self.value.dtype), self.keep)
         return count
 
     def reduce(self, reducer: Reducer, *values: ir.Expr, initial: State = ()) -> Any:
@@ -176,7 +176,7 @@ def _masked(reducer: Reducer) -> Reducer:
     return evolve(reducer, lift=Indexed(lift), step=Indexed(step), tile=masked_tile)
 
 
-def _counter(beside: DataType) -> Reducer:
+def counter(beside: DataType) -> Reducer:
     """Counts true values, in lanes no wider than those of the elements `beside` them."""
 
     def in_lanes(dtype: DataType, length: int = 0, inner: Reducer | None = None) -> Reducer:
