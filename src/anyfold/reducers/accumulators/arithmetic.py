@@ -146,11 +146,11 @@ def round_sum(terms: Sequence[Term], to: DataType, mode: Mode = DEFAULT_MODE) ->
     longs = [long_float(term) for term in terms]
     if wraps:  # a multiple of 2^64 wraps to zero, and must not make the other term look negligible
         longs = [evolve(each, exponent=ir.minimum(each.exponent, 64)) for each in longs]
-    whole = _cancelling(mode, operator.add, *longs) if len(longs) > 1 else longs[0]
+    whole = cancelling(mode, operator.add, *longs) if len(longs) > 1 else longs[0]
     return whole.round_to(to, mode)
 
 
-def _cancelling(mode: Mode, add: Callable[[_Real, _Real], _Real], a: _Real, b: _Real) -> _Real:
+def cancelling(mode: Mode, add: Callable[[_Real, _Real], _Real], a: _Real, b: _Real) -> _Real:
     """`add(a, b)`, for an `add` that is symmetric but for giving +0 where terms cancel.
 
     IEEE wants -0 there when rounding down.
@@ -167,7 +167,7 @@ def _sum_in(work: DataType, terms: Sequence[Term], to: DataType, mode: Mode) -> 
     if name == "Cast":
         return cast(values[0], to, mode)
     if name == "Add" and work.limits.covers(_sum_limits(*(number.limits for number in numbers))):
-        total = _cancelling(mode, operator.add, *values) if work.is_float else values[0] + values[1]
+        total = cancelling(mode, operator.add, *values) if work.is_float else values[0] + values[1]
         return cast(total, to, mode)
     if name is None or not work.is_float or mode.overflow == Overflow.WRAP:
         return None
@@ -188,13 +188,13 @@ def _sum_in(work: DataType, terms: Sequence[Term], to: DataType, mode: Mode) -> 
     if name == "Mul":
         return cast(exact.multiply_to_odd(*values), to, mode)
     if name == "Add":
-        return cast(_cancelling(mode, exact.add_to_odd, *values), to, mode)
+        return cast(cancelling(mode, exact.add_to_odd, *values), to, mode)
     if work is not float64 or not all(
         _is_moderate(each) for each in (numbers[2].limits, to.limits)
     ):
         return None
     a, b, c = values
-    return cast(_cancelling(mode, lambda a, c: _fma_to_odd(a, b, c), a, c), to, mode)
+    return cast(cancelling(mode, lambda a, c: _fma_to_odd(a, b, c), a, c), to, mode)
 
 
 def _can_round_again(work: DataType, to: DataType, mode: Mode) -> bool:

@@ -21,7 +21,7 @@ from anyfold.reducers.accumulators.orders import (
     sequentially,
 )
 from anyfold.reducers.accumulators.register import Register
-from anyfold.reducers.accumulators.splitting import Splitting
+from anyfold.reducers.accumulators.shortcuts import shortcut
 from anyfold.reducers.results import round_to
 from anyfold.reducers.trace import Run
 
@@ -133,7 +133,6 @@ class Emulation:
             return [rounder.round(term, 2 * index)]
 
         careful = (sequentially if model.order is Order.SEQUENTIAL else pairwise)(register, term_of)
-        work = Splitting.work_type(register, self._exact_term(run.values, run.index))
-        if work is None or model.term not in (None, model.dtype):
+        if model.term not in (None, model.dtype):
             return careful, None
-        return careful, Splitting(register, self._exact_term, model.order, work)
+        return careful, shortcut(register, self._exact_term, model.order, run)

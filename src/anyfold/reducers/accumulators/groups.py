@@ -13,27 +13,31 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from anyfold import ir
-from anyfold.datatype import NATIVE_LAYOUTS
-from anyfold.dtypes import DataType, Limits, float32, float64, int32, int64
+from anyfold import datatype, ir
+from anyfold.datatype import NATIVE_LAYOUTS, CodeOrder, Mode
+from anyfold.datatype.exact import fast_two_sum
+from anyfold.dtypes import DataType, float32, float64, int16, int64
 from anyfold.ir import Expr
 from anyfold.reducers.accumulators.arithmetic import (
     Number,
     Term,
-    cast,
     holder,
+    holder_of,
+    is_ieee,
     long_float,
     power_of_two,
     product_limits,
+    round_sum,
 )
-from anyfold.reducers.accumulators.long_float import DIGIT_BITS, NO_EXPONENT, LongFloat
+from anyfold.reducers.accumulators.long_float import DIGIT_BITS, LongFloat
 from anyfold.reducers.accumulators.orders import INITIAL_DRAW, in_runs
 from anyfold.reducers.accumulators.register import Register, TermOf
+from anyfold.reducers.accumulators.words import sum_of_slices
 from anyfold.reducers.reducer import Reducer, State, map_state
 from anyfold.reducers.trace import Run
 
-_HIGHEST_TOP = 960  # a float64 has room for the sum of any group below this exponent
-_LARGEST = Reducer("largest exponent", identity=2 * NO_EXPONENT, combine=ir.maximum)
+_OF_ZERO = -8192  # an exponent that stays below all others when one is added to it
+_LARGEST = Reducer("largest", identity=2 * _OF_ZERO, combine=ir.maximum)
 
 
 @frozen
@@ -52,8 +56,7 @@ class Groups:
 
     def __call__(self, run: Run, initial: Expr | None) -> Expr:
         register, first = self.register, self._first(initial)
-        held = self._held_as(first)
-        work = self.work_type(run, initial)
+        held, work = self._held_as(first), self.work_type(run, initial)
 
         def state_of(total: Number) -> State:
             return total.value.astype(held), _exponent(total)
@@ -66,16 +69,14 @@ class Groups:
             output = [group.state(_LARGEST, group.values[-1])] if register.is_stochastic else []
             mode = register.at(output).mode(group.start)
             if work is None:
-                total = self._add_limbs(group, term, state[0], top).round_to(register.dtype, mode)
+                total = self._in_limbs(group, term, state[0], top).round_to(register.dtype, mode)
             else:
-                total = cast(
-                    self._add_floats(group, term, state[0], top, work), register.dtype, mode
-                )
-            return state_of(Number.of(total))
+                total = self._in_floats(group, term, state[0].astype(work), top, mode)
+            return state_of(Number.of(total.astype(holder_of(total.dtype)), total.dtype))
 
-        identity = ir.const(0, held), ir.const(NO_EXPONENT, int32)
+        identity = ir.const(0, held), ir.const(_OF_ZERO, int16)
         reducer = in_runs("fold of groups", identity, self.size, absorb)
-        total = run.state(reducer, initial=() if first is None else state_of(first))[0]
+        total: Expr = run.state(reducer, initial=() if first is None else state_of(first))[0]
         if first is not None:  # with no terms, it has not been rounded yet
             total = register.round([Number.of(total)], INITIAL_DRAW).value
         return total.astype(register.held_as)
@@ -99,51 +100,56 @@ class Groups:
         assert held is not None
         return held
 
-    def work_type(self, run: Run, initial: Expr | None) -> DataType | None:
-        """The float to compute terms in, if one will do."""
-        term, held = self.term_of(run.values, run.index), self._held_as(self._first(initial))
-        limits = product_limits(number.limits for number in term)
-        if self._count_bits > float64.limits.precision or not float64.limits.covers(held.limits):
-            return None
-        for work in (float32, float64):
-            fits = all(work.limits.covers(number.limits) for number in term)
-            exact = fits and limits.precision <= work.limits.precision
-            if exact and (self.hopeful or self._range_to_check(limits, held, work) is None):
-                return work
-        return None
-
     @property
     def _count_bits(self) -> int:
         """The bits of a group's sum, in units. A product is below 4 times its power of two."""
         return self.align + 2 + self.size.bit_length()
 
-    def _range_to_check(self, terms: Limits, held: DataType, work: DataType) -> range | None:
-        """The largest exponents at which a step is exact, or None if it is at all that can be."""
+    def _safe_exponents(self, work: DataType) -> range:
+        """The largest exponents of a group at which nothing overflows or underflows in `work`."""
+        layout = NATIVE_LAYOUTS[work]
+        highest = layout.max_exponent - (self._count_bits - self.align)
+        return range(layout.min_exponent + self.align + 1, highest)
 
-        def safe_in(real: DataType) -> range:
-            layout = NATIVE_LAYOUTS[real]
-            return range(layout.min_exponent + self.align + 1, layout.max_exponent - 1)
+    def work_type(self, run: Run, initial: Expr | None) -> DataType | None:
+        """The float to compute in, if one will do."""
+        term, held = self.term_of(run.values, run.index), self._held_as(self._first(initial))
+        limits = product_limits(number.limits for number in term)
+        for work in (float32, float64):
+            room, safe = work.limits, self._safe_exponents(work)
+            fits = all(map(room.covers, (held.limits, *(number.limits for number in term))))
+            if self.hopeful:  # the count may then take two words
+                fits &= self._count_bits + self.size.bit_length() + 2 <= 2 * room.precision
+            else:
+                fits &= self._count_bits <= room.precision and all(
+                    2.0**safe.start <= each.quantum and each.magnitude < 2.0**safe.stop
+                    for each in (limits, held.limits)
+                )
+            if fits and limits.precision <= room.precision:
+                return work
+        return None
 
-        safe = safe_in(work)
-        if terms.quantum < 2.0**safe.start or terms.magnitude >= 2.0**safe.stop:
-            return range(safe.start, min(safe.stop, _HIGHEST_TOP))
-        return range(safe_in(float64).start, _HIGHEST_TOP) if held is float64 else None
-
-    def _add_floats(self, group: Run, term: Term, total: Expr, top: Expr, work: DataType) -> Expr:
+    def _in_floats(self, group: Run, term: Term, total: Expr, top: Expr, mode: Mode) -> Expr:
+        work = total.dtype
+        top = top.astype(work.signed)
         product = functools.reduce(operator.mul, (number.value.astype(work) for number in term))
-        # This scale is clamped only if the running total dwarfs every term, or all are zero.
-        units = ir.trunc(product * power_of_two(self.align - top, work))
-        counter = work if self._count_bits <= work.limits.precision else float64
-        (count,) = _add_up(group, [units.astype(counter)])
-        own = ir.trunc(total.astype(float64) * power_of_two(self.align - top, float64))
-        exact = (count.astype(float64) + own) * power_of_two(top - self.align, float64)
-        safe = self._range_to_check(product_limits(n.limits for n in term), total.dtype, work)
-        if safe is None:
-            return exact
-        in_range = ((top >= safe.start) | (top < NO_EXPONENT // 2)) & (top < safe.stop)
-        return ir.where(in_range, exact, math.nan)
+        scale, unit = power_of_two(self.align - top, work), power_of_two(top - self.align, work)
+        if self.hopeful:
+            safe = self._safe_exponents(work)
+            in_range = ((top >= safe.start) | (top < _OF_ZERO // 2)) & (top < safe.stop)
+            unit = ir.where(in_range, unit, math.nan)
+        units, own = ir.trunc(product * scale), ir.trunc(total * scale)
+        if (excess := self._count_bits + 2 - work.limits.precision) <= 2:
+            words = [_add_up(group, [units])[0] + own]
+        else:
+            slices, shrink = sum_of_slices(work, [0]), ir.const(2.0**-excess, work)
+            state = slices.stepped(group.state(slices, units, shrink), [own, shrink], group.start)
+            words = [word * 2.0**excess for word in slices.finish(state)]
+            if mode.rounding == ir.Rounding.DOWN:  # words that cancel must not give -0
+                words = list(fast_two_sum(*words))
+        return round_sum([[Number.of(word * unit)] for word in words], self.register.dtype, mode)
 
-    def _add_limbs(self, group: Run, term: Term, total: Expr, top: Expr) -> LongFloat:
+    def _in_limbs(self, group: Run, term: Term, total: Expr, top: Expr) -> LongFloat:
         unit, count = top.astype(int64) - self.align, self._count_bits // DIGIT_BITS + 1
 
         def parts(number: LongFloat) -> list[Expr]:
@@ -165,12 +171,20 @@ def _add_up(run: Run, values: Sequence[Expr]) -> State:
 
 
 def _exponent(number: Number) -> Expr:
-    """As an int32. That of a subnormal is the smallest normal one of its format."""
-    value, lowest = number.native, math.frexp(number.limits.smallest_normal)[1] - 1
-    layout = NATIVE_LAYOUTS.get(value.dtype)
-    if layout and lowest >= layout.min_exponent:
-        field = ir.reinterpret(abs(value), value.dtype.signed) >> layout.mantissa_bits
-        exponent = field.astype(int32) - layout.bias
-    else:
-        exponent = LongFloat.of(value).leading_exponent.astype(int32)
-    return ir.where(value == 0, NO_EXPONENT, ir.maximum(exponent, lowest))
+    """As an int16. That of a subnormal is the smallest normal one of its format."""
+    lowest = math.frexp(number.limits.smallest_normal)[1] - 1
+    value = number.value if _has_exponent_field(number.value.dtype) else number.native
+    limits = value.dtype.limits
+    bias = 2 - math.frexp(limits.smallest_normal)[1]
+    if _has_exponent_field(value.dtype) and lowest + bias > 0:
+        magnitude = ir.reinterpret(value, value.dtype.unsigned) & (1 << value.dtype.bits - 1) - 1
+        field = (magnitude >> limits.precision - 1).astype(int16)
+        return ir.where(magnitude == 0, _OF_ZERO, ir.maximum(field, lowest + bias) - bias)
+    exponent = LongFloat.of(value).leading_exponent.astype(int16)
+    return ir.where(value == 0, _OF_ZERO, ir.maximum(exponent, lowest))
+
+
+def _has_exponent_field(dtype: DataType) -> bool:
+    """Whether the codes are a sign, an exponent and a mantissa, so that none need be decoded."""
+    in_order = not dtype.is_custom or datatype.order_of(dtype) is CodeOrder.SIGN_MAGNITUDE
+    return is_ieee(dtype) and in_order and dtype.limits.smallest_normal > dtype.limits.quantum

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from anyfold import ir
 from anyfold.datatype import NATIVE_LAYOUTS, exact
 from anyfold.datatype.casts import has_spare_bits
-from anyfold.dtypes import DataType, Limits, float64
+from anyfold.dtypes import DataType, Limits, float64, int32
 from anyfold.ir import Expr
 from anyfold.reducers.accumulators.arithmetic import (
     Number,
@@ -19,14 +19,14 @@ from anyfold.reducers.accumulators.arithmetic import (
     power_of_two,
     product_limits,
 )
-from anyfold.reducers.reducer import Reducer, State, Tile
+from anyfold.reducers.reducer import Reducer, State, Tile, map_state
 from anyfold.reducers.results import is_finite
 from anyfold.reducers.trace import Run
 
-_SPAN = 60  # terms whose exponents differ by no more are added with no error
+_SPAN = 57  # terms whose exponents differ by no more are added with no error
 _PRECISION = float64.limits.precision
-_RUN_BITS = 7
-_SLICE_BITS = _PRECISION - 2 - _RUN_BITS  # a run of such slices leaves a pivot's exponent alone
+_RUN_BITS = 12
+_SLICE_BITS = _PRECISION - 1 - _RUN_BITS  # a run of such slices leaves a pivot's exponent alone
 _TINY_EXPONENT = -900  # below this, the error of a product or quotient may underflow
 _TINY = 2.0**_TINY_EXPONENT
 
@@ -94,8 +94,7 @@ def sum_in_words(term_of: Callable[..., Term], model: Term) -> Reducer:
     bits = limits.precision + _SPAN
     if is_single:
         bits = min(bits, math.frexp(limits.magnitude)[1] - int(math.log2(limits.quantum)))
-    slices = max(math.ceil((bits - 2) / (_SLICE_BITS + 1)), 1)
-    size = min(max(slices, 2), 3)
+    size = min(max(math.ceil((bits - 1) / _SLICE_BITS), 2), 3)
 
     def parts(*values: Expr) -> list[Expr]:
         a, *others = (number.value.astype(float64) for number in multiplied(term_of(*values)))
@@ -110,9 +109,9 @@ def sum_in_words(term_of: Callable[..., Term], model: Term) -> Reducer:
 
     def summarise(run: Run) -> Words:
         (term,) = multiplied(term_of(*run.values))
-        if slices == 1 and bits + _RUN_BITS <= _PRECISION:
+        if bits + _RUN_BITS <= _PRECISION:
             return as_words([run.state(_PLAIN_SUM, term.value.astype(float64))])
-        return as_words(*_sum_in_slices(run, term.native, limits, max(slices, 2)))
+        return as_words(*_sum_in_slices(run, term.native, limits, size))
 
     return Reducer(
         "sum in words",
@@ -128,11 +127,7 @@ _PLAIN_SUM = Reducer("plain sum", identity=0, combine=operator.add)
 
 
 def _sum_in_slices(run: Run, term: Expr, limits: Limits, slices: int) -> tuple[list[Expr], Expr]:
-    """The words of a run's sum and their error, in three additions a term for each word but one.
-
-    Terms are scaled so that the largest just fills a slice. Adding one to a pivot then takes off
-    its whole part, and leaves the fraction for the next pivot, which is a slice lower.
-    """
+    """The words of a run's sum, and their error. The largest term just fills the first slice."""
     unsigned = term.dtype.unsigned
     # Less one, the bits of zero are the greatest, so the least is that of another term.
     extremes = Reducer(
@@ -143,9 +138,31 @@ def _sum_in_slices(run: Run, term: Expr, limits: Limits, slices: int) -> tuple[l
     )
     greatest, least = run.state(extremes, ir.reinterpret(abs(term), unsigned))
     layout = NATIVE_LAYOUTS[term.dtype]
-    exponent = (greatest >> layout.mantissa_bits).astype("int32") - layout.bias + 1
-    unit = ir.maximum(exponent, _TINY_EXPONENT + _PRECISION) - _SLICE_BITS
-    pivots = [1.5 * 2.0 ** (_PRECISION - 1 - k * (_SLICE_BITS + 1)) for k in range(slices - 1)]
+    exponent = (greatest >> layout.mantissa_bits).astype(int32) - layout.bias + 1
+    # A shorter run needs less room for carries, so its first and last slices can be wider.
+    run_bits = ir.maximum(32 - ir.clz(run.length.astype(int32) - 1), 1)
+    unit = ir.maximum(exponent, _TINY_EXPONENT + _PRECISION) - (_PRECISION - 2 - run_bits)
+    cuts = [-k * _SLICE_BITS for k in range(slices - 1)]
+    sliced = sum_of_slices(float64, cuts)
+    words = run.reduce(sliced, term.astype(float64), power_of_two(-unit, float64))
+
+    # The last sum is exact if each term is a multiple of 2^finest. Else each step errs by less.
+    finest = unit + (cuts[-1] - 1 - _PRECISION + run_bits)
+    smallest = ir.reinterpret(least + 1, term.dtype).astype(float64)
+    is_exact = (smallest == 0) | (smallest >= power_of_two(finest + limits.precision - 1, float64))
+    lost = ir.where(is_exact, 0, power_of_two(finest + run_bits, float64))
+    return [word * power_of_two(unit, float64) for word in words], lost
+
+
+def sum_of_slices(dtype: DataType, cuts: Sequence[int]) -> Reducer:
+    """Cuts each `value * scale` at the places 2^cut, and gives the sum of each slice.
+
+    A sum begins as a pivot whose last place is its cut. Adding a value to it takes the bits above
+    the cut, and leaves the rest for the next. All but the last sum are exact while they are small
+    enough to leave the pivot's exponent alone.
+    """
+    pivots = [1.5 * 2.0 ** (dtype.limits.precision - 1 + cut) for cut in cuts]
+    identity = tuple(ir.const(pivot, dtype) for pivot in (*pivots, 0))
 
     def step(state: State, value: Expr, scale: Expr) -> State:
         first = ir.multiply_add(value, scale, state[0])
@@ -155,24 +172,14 @@ def _sum_in_slices(run: Run, term: Expr, limits: Limits, slices: int) -> tuple[l
             totals.append(total)
         return *totals, state[-1] + rest
 
-    identity = tuple(ir.const(pivot) for pivot in (*pivots, 0.0))
-    sliced = Reducer(
+    def finish(state: State) -> State:
+        return map_state(operator.sub, state, identity)
+
+    return Reducer(
         "sums of slices",
         identity=identity,
         lift=lambda value, scale: step(identity, value, scale),
         step=step,
-        combine=lambda a, b: tuple(
-            x + (y - zero) for x, y, zero in zip(a, b, identity, strict=True)
-        ),
+        combine=lambda a, b: map_state(operator.add, a, finish(b)),
+        finish=finish,
     )
-    totals = run.state(sliced, term.astype(float64), power_of_two(-unit, float64))
-    scale = power_of_two(unit, float64)
-    words = [(total - pivot) * scale for total, pivot in zip(totals, identity, strict=True)]
-
-    # The last sum is exact if each term is a multiple of `finest`. Else each addition errs by less.
-    finest = scale * 2.0 ** (
-        _RUN_BITS - _PRECISION - (slices - 1) * (_SLICE_BITS + 1) + _SLICE_BITS
-    )
-    smallest = ir.reinterpret(least + 1, term.dtype).astype(float64)
-    is_exact = (smallest == 0) | (smallest >= finest * 2.0 ** (limits.precision - 1))
-    return words, ir.where(is_exact, 0, finest * 2**_RUN_BITS)
