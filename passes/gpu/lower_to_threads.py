@@ -45,6 +45,7 @@ class _Swept(ir.ExprMutator):
 class _Kernel:
     def __init__(self, nest: ir.Map, threading: Threading, target: ir.Target) -> None:
         self.nest, self.threading, self.indexed = nest, threading, Traits.of(nest).indexed
+        self.sweeps = sweeps_in(nest.function.body)
         self.frame = frame = Frame(nest.function, threading.layout, target)
         self.code = code = frame.code
         self.block, self.thread = (ir.Var(name, dtypes.int64) for name in ("block", "thread"))
@@ -53,16 +54,15 @@ class _Kernel:
             code, self.thread, frame.integer("lowest_team_bit"), frame.integer("team_bits")
         )
         self.swept = [_Swept() for _ in range(threading.rows)]  # one for each of the thread's rows
-        self.saved_fields = 0
 
         panel, self.chunk = frame.unravel(self.block, [0, frame.integer("blocks_per_row")])
         *sheets, columns = frame.kept_extents
         extents = [*sheets, over(columns, threading.rows)]
-        self.teams = code.index("teams", functools.reduce(times, extents))
+        teams = code.index("teams", functools.reduce(times, extents))
         number = code.let("number", panel * (BLOCK >> team.bits) + team.number)
         # A team past the end repeats the last one's work, as every thread must reach the barriers.
-        self.is_real = code.let("is_real", number < self.teams)
-        self.number = code.let("number", ir.minimum(number, self.teams - 1))
+        self.is_real = code.let("is_real", number < teams)
+        self.number = code.let("number", ir.minimum(number, teams - 1))
         *outer, column = frame.unravel(self.number, extents)
         self.counters = [*outer, code.index("column", times(column, threading.rows))]
         self.is_leader = code.let("is_leader", self.is_real & (team.member == 0))
@@ -73,13 +73,12 @@ class _Kernel:
 
     def write(self) -> ir.Procedure:
         code, body, per_row = self.code, self.nest.function.body, self.nest.row_results
-        sweeps = sweeps_in(body)
-        for stage, sweep in enumerate(sweeps):
+        for stage, sweep in enumerate(self.sweeps):
             if self.threading.layout.schedule is Schedule.DIRECT:
                 self.sweep_alone(sweep)
             else:
                 self.sweep_together(sweep, stage)
-        results, finishing = list(body), self.is_due(len(sweeps))
+        results, finishing = list(body), self.is_due(len(self.sweeps))
         if per_row:
             with code.when(finishing & self.is_leader & (self.chunk == 0)):
                 rows = Vector(self.frame, self.threading, self.counters, self.threading.rows)
@@ -149,7 +148,7 @@ class _Kernel:
                     state.set(take_batch(code, fold, state.get(), elements))
         with code.when(self.stage > stage), code.loop("turn", 0, team.share(self.chunks)) as turn:
             for row, state in enumerate(states):
-                places = self.partials(fold, row, turn * team.size + team.member)
+                places = self.partials(stage, row, turn * team.size + team.member)
                 other = [code.load(t, *at) for t, at in zip(fold.state_dtypes, places, strict=True)]
                 state.set(list(ir.apply(fold.combine, [*state.get(), *other])))
         team.merge(fold, states)
@@ -157,9 +156,8 @@ class _Kernel:
         merged = [state.get() for state in states]
         with code.when((self.stage == stage) & (self.chunks > 1) & self.is_leader):
             for row, fields in enumerate(merged):
-                for at, field in zip(self.partials(fold, row, self.chunk), fields, strict=True):
+                for at, field in zip(self.partials(stage, row, self.chunk), fields, strict=True):
                     code.store(*at, field)
-        self.saved_fields += len(fold.identity)
         for swept, fields in zip(self.swept, merged, strict=True):
             swept.remember(sweep, ir.Tuple(fields))
 
@@ -174,10 +172,10 @@ class _Kernel:
                 elements[row].append(Element(values, ir.as_expr(plus(position, ahead)), reach))
         return elements
 
-    def partials(self, fold: ir.Fold, row: int, chunk: Index) -> list[tuple[ir.Var, Index]]:
-        """Where each field of the state of a chunk is kept, for one of the thread's rows."""
-        rows, workspace = self.threading.rows, self.frame.address("partials", dtypes.uint8)
-        slot = (self.number * rows + row) * self.chunks + chunk
-        plane = self.chunks * times(self.teams, rows)
-        fields = range(self.saved_fields, self.saved_fields + len(fold.identity))
-        return [(workspace, plus(slot, times(plane, field)) * SLOT_BYTES) for field in fields]
+    def partials(self, stage: int, row: int, chunk: Index) -> list[tuple[ir.Var, Index]]:
+        """Where each field of a chunk's state is kept, for one of the thread's rows."""
+        workspace = self.frame.address("partials", dtypes.uint8)
+        sizes = [len(each.fold.identity) for each in self.sweeps]
+        record = (self.number * self.chunks + chunk) * (self.threading.rows * sum(sizes))
+        first = row * sum(sizes) + sum(sizes[:stage])
+        return [(workspace, plus(record, first + k) * SLOT_BYTES) for k in range(sizes[stage])]

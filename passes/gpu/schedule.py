@@ -16,16 +16,18 @@ from anyfold import ir
 from anyfold.ir.gpu import BLOCK, BLOCK_BITS, WARP
 from anyfold.passes.layout import Access, Layout, Loop, Loops, Schedule, Strided, Traits, sweeps_in
 from anyfold.passes.loops import widths
+from anyfold.passes.partition import loop_arguments
 
 VECTOR_BYTES = 16
 """The most that one instruction loads or stores."""
 SLOT_BYTES = 8
 """The room for one field of a state, in shared memory or the workspace."""
 
-_LOADS_IN_FLIGHT = 4  # for each thread; with fewer, memory is not kept busy
+_BYTES_IN_FLIGHT = 64  # for each thread; with fewer, memory is not kept busy
+_MOST_LOADS = 16
 _LONGEST_BATCH = 64  # in elements
 _BATCH_OPERATIONS = 2048  # a batch is unrolled, so heavy code gets a short one
-_STATE_BYTES = 256  # of all the rows of one thread: a quarter of the registers that it may have
+_STATE_REGISTERS = 32  # for all the rows of one thread; with more, too few threads run at once
 _THREADS_TO_FILL = 1 << 18  # about what the largest GPUs run at once
 _BATCHES_PER_CHUNK = 4  # for each thread; a shorter chunk does not pay for merging
 
@@ -120,13 +122,15 @@ def classify_threads(
     depth = len(every) - 1 if along else len(loops.kept) - 1
 
     packed = [k for k in streams if inner.strides[k] == arrays[k].itemsize]
-    densest = max((arrays[k].itemsize / inner.repeats[k] for k in packed), default=VECTOR_BYTES)
+    densest = max((arrays[k].itemsize / inner.repeats[k] for k in packed), default=None)
     elements = min(_BATCH_OPERATIONS / demands.operations, _LONGEST_BATCH)
-    most_rows = math.inf if along else _STATE_BYTES / max(sum(demands.state_sizes), 1)
-    vector = _power_of_two(min(VECTOR_BYTES / densest, elements, most_rows))
+    registers = sum(-(-size // 4) for size in demands.state_sizes)
+    most_rows = math.inf if along else _STATE_REGISTERS / max(registers, 1)
+    vector = _power_of_two(min(VECTOR_BYTES / densest if densest else 1, elements, most_rows))
     if not along or len(loops.reduced) > 1:  # only a whole row may end in part of a vector
         vector = math.gcd(vector, inner.extent)
-    batch = _power_of_two(min(elements / vector, _LOADS_IN_FLIGHT * (2 if vector == 1 else 1)))
+    loads = _BYTES_IN_FLIGHT / (vector * (densest or SLOT_BYTES))
+    batch = _power_of_two(min(elements / vector, loads, _MOST_LOADS))
     if demands.is_ordered:
         schedule, vector, batch = Schedule.DIRECT, 1, 1
 
@@ -196,14 +200,6 @@ def choose_grid(demands: Demands, loops: Loops, threading: Threading) -> Grid:
     if count > 1 and not writes_elements:  # the last stage reads nothing but partial states
         stages[-1] = stage(sweeps, min(_power_of_two(chunks), BLOCK), 1, side_by_side=True)
     return Grid(stages, (count > 1) * rows * chunks * len(demands.state_sizes) * SLOT_BYTES)
-
-
-def loop_arguments(loops: Loops) -> dict[str, int]:
-    values = {}
-    for depth, loop in enumerate((*loops.kept, *loops.reduced)):
-        values[f"extent{depth}"] = loop.extent
-        values |= {f"stride{k}_{depth}": stride for k, stride in enumerate(loop.strides)}
-    return values
 
 
 def _power_of_two(most: float) -> int:

@@ -52,24 +52,21 @@ class Team:
 
         A butterfly: for each of the team's bits, partners that differ in it combine their states.
         """
-        code, fields = self.code, len(fold.identity)
+        code = self.code
         with code.loop("bit", self.lowest, self.lowest + self.bits) as bit:
             distance = code.let("distance", 1 << bit)
-            own = [field for state in states for field in state.get()]
-            received = Registers(code, own)
-            with code.when(bit < WARP_BITS):
-                received.set([code.let("other", ir.Exchange(field, distance)) for field in own])
-            with code.when(bit >= WARP_BITS):
-                received.set(self.exchange_between_warps(own, distance))
-            is_first, pairs = (
-                self.thread & distance == 0,
-                list(zip(own, received.get(), strict=True)),
-            )
-            first = [ir.Select(is_first, a, b) for a, b in pairs]
-            second = [ir.Select(is_first, b, a) for a, b in pairs]
-            for k, state in enumerate(states):
-                part = slice(k * fields, (k + 1) * fields)
-                state.set(list(ir.apply(fold.combine, [*first[part], *second[part]])))
+            is_first = code.let("is_first", self.thread & distance == 0)
+            for state in states:
+                own = state.get()
+                received = Registers(code, own)
+                with code.when(bit < WARP_BITS):
+                    received.set([code.let("other", ir.Exchange(x, distance)) for x in own])
+                with code.when(bit >= WARP_BITS):
+                    received.set(self.exchange_between_warps(own, distance))
+                pairs = list(zip(own, received.get(), strict=True))
+                first = [ir.Select(is_first, a, b) for a, b in pairs]
+                second = [ir.Select(is_first, b, a) for a, b in pairs]
+                state.set(list(ir.apply(fold.combine, [*first, *second])))
 
     def exchange_between_warps(self, values: Sequence[ir.Expr], bits: ir.Expr) -> list[ir.Expr]:
         code, received = self.code, []

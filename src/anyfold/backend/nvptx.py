@@ -26,7 +26,7 @@ from anyfold.backend.builder import (
     vector_of,
 )
 from anyfold.backend.remainder import exact_remainder
-from anyfold.ir.gpu import BLOCK, WARP
+from anyfold.ir.gpu import WARP
 from anyfold.ir.writer import Writer
 
 OLDEST_CAPABILITY = 70
@@ -100,8 +100,7 @@ class _Generator(codegen.Generator):
         signature = ll.FunctionType(ll.VoidType(), [*types, POINTER])
         function = ll.Function(ll.Module("anyfold"), signature, codegen.KERNEL_NAME)
         function.calling_convention = "ptx_kernel"
-        # With the size of a block known, the assembler cannot use more registers than one has.
-        function.attributes = _Attributes(["nounwind", "convergent", f'"nvvm.reqntid"="{BLOCK}"'])
+        function.attributes = _Attributes(["nounwind", "convergent"])
         self.code = code = _AlignedBuilder(function.append_basic_block("entry"))
         *arguments, reported = function.args
         written = {each.pointer for each in ir.walk(node) if isinstance(each, ir.Store)}
