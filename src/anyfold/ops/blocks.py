@@ -79,6 +79,12 @@ class Scaled(ir.TupleGetItem):
         """The elements, the scales, and the tensor scale if there is one."""
         return list(self.tuple_value)[1:]
 
+    @property
+    def spread_factors(self) -> list[ir.Expr]:
+        """The same, in shapes that broadcast."""
+        elements, *scales = self.factors
+        return [elements, *_spread(scales, self.storage, elements.shape)]
+
     def astype(self, dtype: DTypeLike) -> ir.Expr:
         """The values in another format, rounded once."""
         is_single = dtypes.dtype(dtype) is float32
@@ -99,18 +105,15 @@ def scaled_under(x: ir.Expr) -> Scaled | None:
     return x if isinstance(x, Scaled) else None
 
 
-def _with_base(x: ir.Expr, base: ir.Expr) -> ir.Expr:
+def with_base(x: ir.Expr, base: ir.Expr) -> ir.Expr:
     """The views that `x` is made of, taken of `base` instead."""
-    return x.replace(value=_with_base(x.value, base)) if isinstance(x, ir.View) else base
+    return x.replace(value=with_base(x.value, base)) if isinstance(x, ir.View) else base
 
 
 def exact_values(x: ir.Expr) -> ir.Expr:
     """A block-scaled `x` in float64, and any other as it is."""
-    if (scaled := scaled_under(x)) is None:
-        return x
-    elements, *scales = scaled.factors
-    spread = _spread(scales, scaled.storage, elements.shape)
-    return _with_base(x, product([elements, *spread], float64))
+    scaled = scaled_under(x)
+    return x if scaled is None else with_base(x, product(scaled.spread_factors, float64))
 
 
 def read(storage: Storage, shape: ir.Shape, codes: ir.Expr, scales: Sequence[ir.Expr]) -> ir.Expr:
