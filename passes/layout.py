@@ -217,6 +217,8 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
                     return True
             elif loop is column:  # its lanes run along the row, if it is read there
                 return (interleaved > 1 or not row.strides[k]) and stride in (0, array.itemsize)
+            elif loop is row and schedule is Schedule.DIRECT and stride == array.itemsize:
+                return True
             elif loop is not row or not (short_row or schedule is Schedule.ALONG):
                 return stride == 0 and any(loop is each for each in loops.reduced)
             elif interleaved > 1:

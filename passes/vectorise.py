@@ -285,12 +285,13 @@ class _WidenStatements(ir.StmtFunctor):
                 if node.count > 1 or elements == list(range(count)):
                     return whole
                 return ir.Shuffle(self.code.let("spread", whole), elements)
-        gathered = self.code.allocate("gathered", node.of, count)
+        gathered = self.code.allocate("gathered", node.of, count * node.count)
         if active is not None:  # so that no lane is undefined
-            self.code.store(gathered, 0, self.widen.spread(ir.const(0, node.of)))
+            self.code.store(gathered, 0, ir.Broadcast(ir.const(0, node.of), count * node.count))
         for lane, offset in self.one_by_one(node.offset):
-            self.code.store(gathered, lane * size, self.code.load(node.of, node.pointer, offset))
-        return ir.Load(node.of, gathered, ir.const(0), count)
+            own = self.code.load(node.of, node.pointer, offset, node.count)
+            self.code.store(gathered, lane * (size * node.count), own)
+        return ir.Load(node.of, gathered, ir.const(0), count * node.count)
 
     def visit_store(self, node: ir.Store) -> None:
         code, count, dtype = self.code, self.loop.count, node.value.dtype

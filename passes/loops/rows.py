@@ -15,6 +15,8 @@ from attrs import evolve, frozen
 from anyfold import ir
 from anyfold.dtypes import DataType
 from anyfold.ir.writer import Index, plus, times
+from anyfold.passes.layout import SHORT
+from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
 
 _PAIRWISE_LEVELS = 64
@@ -92,9 +94,11 @@ class Rows:
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, start: Sequence[ir.Expr] = ()
     ) -> State:
         """The state of `fold` over `span`."""
-        is_one_tile = isinstance(span.count, int) and 0 < span.count <= fold.tile_length
-        if is_one_tile and fold.summary is not None and not start:
-            return self.hold(self.run_tile(fold.summary, elements, span))
+        if isinstance(span.count, int) and fold.order is ir.Order.ANY and fold.tile is not None:
+            if not widths.tile_pays(fold, span.count):
+                fold = fold.replace(tile=None, tile_length=0, summary=None)
+            elif fold.summary is not None and 0 < span.count <= fold.tile_length:
+                return self.hold(self.run_tile(fold.summary, elements, span))
         state = self.hold(start or fold.identity)
         self.advance(fold, elements, span, state)
         return state
@@ -140,6 +144,7 @@ class Row(Rows):
         self.counters, self.slot = counters, slot
         self.ahead: dict[ir.Var, ir.Expr] = {}  # how far on to prefetch each operand
         self.whole_rows: dict[ir.Var, ir.Expr] = {}
+        self.staged: dict[ir.Var, tuple[State, Index]] = {}  # a few elements, from some position on
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
         yield self
@@ -152,8 +157,29 @@ class Row(Rows):
             self.take_pairwise(fold, elements, span, state)
             return
         stepped = list(ir.apply(fold.step, [*state, *elements, self.frame.index]))
-        for k in self.frame.rounds(span.count):
+        for k in self.rounds(span):
             self.store(state, self.evaluate(stepped, span, k))
+
+    def rounds(self, span: Span) -> Iterator[Index]:
+        """Each k in `span`. Operands that run along rows, and not across lanes, are transposed."""
+        frame, code = self.frame, self.code
+        if not (operands := frame.transposed_operands()):
+            yield from frame.rounds(span.count)
+            return
+        for piece in frame.pieces(span, SHORT):
+            is_whole = ir.as_expr(piece.count) == SHORT
+            for variable in operands:
+                buffer = self.cells([frame.held_as(variable)], SHORT)
+                self.staged[variable] = buffer, piece.start
+                with code.when(is_whole):
+                    run = frame.read(variable, [*self.counters, piece.start], SHORT)
+                    for k in range(SHORT):
+                        self.store(buffer, [ir.Shuffle(run, [k])], k)
+                with code.when(~is_whole), code.loop("k", 0, piece.count) as k:
+                    self.store(buffer, [frame.read(variable, [*self.counters, piece.start + k])], k)
+            with code.loop("k", 0, piece.count) as k:
+                yield piece.start - span.start + k
+        self.staged.clear()
 
     def take_pairwise(
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State
@@ -169,9 +195,9 @@ class Row(Rows):
         def merge_with(level: ir.Expr) -> None:
             self.assign(state, list(ir.apply(fold.combine, [*self.load(levels, level), *state])))
 
-        with code.loop("k", 0, count) as k:
+        for k in self.rounds(evolve(span, count=count)):
             self.store(state, self.evaluate(lifted, span, k))
-            carries = lowest_set_bit(k + 1)
+            carries = lowest_set_bit(ir.as_expr(k + 1))
             with code.loop("level", 0, carries) as level:
                 merge_with(level)
             self.store(levels, self.load(state), carries)
@@ -233,6 +259,9 @@ class _Read(ir.ExprMutator):
             return variable
         if variable in self.row.whole_rows and isinstance(self.position, int):
             value: ir.Expr = ir.Shuffle(self.row.whole_rows[variable], [self.position])
+        elif variable in self.row.staged:
+            buffer, first = self.row.staged[variable]
+            (value,) = self.row.load(buffer, self.position - first)
         else:
             value = frame.read(variable, self.counters, ahead=self.row.ahead.get(variable))
         return frame.native_order(variable, value)

@@ -150,6 +150,14 @@ class Along(Panel):
         return row
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
+        taken = self.sweep(fold, elements, span)
+        self.assign(state, list(ir.apply(fold.combine, [*state, *taken])))
+
+    def sweep(
+        self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, start: Sequence[ir.Expr] = ()
+    ) -> State:
+        if self.tile_length(fold) is not None:
+            return super().sweep(fold, elements, span, start)
         rows = self.interleaved
         if rows > 1:
             merged = self.hold(fold.identity)
@@ -161,7 +169,7 @@ class Along(Panel):
                 parts = self.split(fold, elements, span, slot, lanes)
                 self.copy(parts, merged, lanes, slot * lanes)
             self.merge_neighbours(fold, merged, lanes)
-        self.assign(state, list(ir.apply(fold.combine, [*state, *merged])))
+        return merged
 
     def split(
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, slot: Index, wanted: int

@@ -33,6 +33,15 @@ def innermost(
         yield from innermost(sweep.fold, [*elements, *sweep.elements])
 
 
+def tile_pays(fold: ir.Fold, count: int) -> bool:
+    """Whether so few elements take fewer operations as one tile than step by step."""
+    tile = fold.tile if fold.summary is None else fold.summary
+    assert tile is not None
+    per_element = sum(len(operations(computed)) for _, computed in innermost(fold, []))
+    by_steps = count * len(operations([fold.step.body]))
+    return len(operations([tile.body])) + count * per_element < by_steps
+
+
 def lanes_for(held: Iterable[ir.Expr], computed: Sequence[ir.Expr], target: ir.Target) -> int:
     """The lanes of a loop that keeps `held` in registers while it evaluates `computed`."""
     sizes = [value.dtype.itemsize for value in held]

@@ -122,7 +122,9 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         """
         groups = [indices[k : k + register] for k in range(0, len(indices), register)]
         starts = [min(group) // register * register for group in groups]
-        is_local = all(max(g) < start + 2 * register for g, start in zip(groups, starts, strict=True))
+        is_local = all(
+            max(g) < start + 2 * register for g, start in zip(groups, starts, strict=True)
+        )
         if len(groups) == 1 or len(indices) % register or not is_local:
             return self.lanes(value, indices)
         parts = []

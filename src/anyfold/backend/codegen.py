@@ -113,8 +113,13 @@ class Generator(ir.StmtFunctor):
         if self.poller:
             self.poller.count_round()
         following = code.add(counter, I64(node.step), flags=["nsw"])
+        goes_on = code.icmp_signed("<", following, stop)
+        if not _streams(node):
+            # LLVM would spend a third of its time on the addresses of loops that hardly matter.
+            # It leaves alone a counter that it cannot see rising evenly.
+            following = code.elementwise("smin", following, stop)
         counter.add_incoming(following, code.block)
-        code.cbranch(code.icmp_signed("<", following, stop), body, after)
+        code.cbranch(goes_on, body, after)
         code.position_at_end(after)
 
     def visit_if_then(self, node: ir.IfThen) -> None:
@@ -129,6 +134,8 @@ class Generator(ir.StmtFunctor):
 
     def address(self, node: ir.Load | ir.Store) -> tuple[Value, Value]:
         active = None if node.active is None else self(node.active)
+        if isinstance(node.offset, ir.IntImm) and node.offset.value == 0:
+            return self(node.pointer), active
         return self.code.at(self(node.pointer), self(node.offset)), active
 
     def visit_load(self, node: ir.Load) -> Value:
@@ -155,6 +162,8 @@ class Generator(ir.StmtFunctor):
         return self.visit_binary(node)
 
     def visit_int_imm(self, node: ir.IntImm | ir.FloatImm, lanes: int = 1) -> Value:
+        if not node.of.is_float:
+            return constant(llvm_type(node.of, lanes), node.value)
         with np.errstate(all="ignore"):
             number = np.array(node.value, node.of.numpy)
         held = number.view(np.uint16) if node.of is dtypes.float16 else number
@@ -220,6 +229,14 @@ class Generator(ir.StmtFunctor):
         columns = [code.split(self(arg)) for arg in node.args]
         rows = [[column[lane] for column in columns] for lane in range(node.lanes)]
         return code.join([code.call(callee, row, arg_attrs=extensions) for row in rows])
+
+
+def _streams(loop: ir.For) -> bool:
+    """Whether `loop` is an innermost one that reads its way through an array."""
+    statements = [*ir.walk(loop.body, lambda node: isinstance(node, ir.Block | ir.IfThen))]
+    values = (each.value for each in statements if isinstance(each, ir.Bind))
+    is_innermost = not any(isinstance(each, ir.For) for each in statements)
+    return is_innermost and any(isinstance(x, ir.Load) and x.ahead is not None for x in values)
 
 
 def _extension(dtype: DataType) -> tuple[str, ...]:
