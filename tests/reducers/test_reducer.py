@@ -45,6 +45,17 @@ def test_tuple_state_with_an_index_is_vectorised_and_split():
     assert " x i64>" in function.specialize(x).llvm_ir
 
 
+def test_a_small_array_for_a_state():
+    histogram = af.Reducer(
+        "histogram",
+        identity=np.zeros(4, "int32"),
+        lift=lambda value: [value % 4 == k for k in range(4)],
+        combine=lambda a, b: [x + y for x, y in zip(a, b, strict=True)],
+    )
+    x = whole_numbers(1000)
+    assert_array_equal(af.reduce(histogram, x), np.bincount(x % 4))
+
+
 def test_a_tile_reads_its_run_twice():
     def summarise(run):
         peak = run.reduce(MAX)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 from collections.abc import Callable, Sequence
 
@@ -159,6 +158,8 @@ def find_operation(name: str) -> Operation:
         return found
     if name.lower() == "amax":
         raise ValueError("amax is max in NumPy but absmax in cuDNN; say 'max' or 'absmax'")
+    import difflib  # slow to import
+
     nearest = difflib.get_close_matches(name.lower(), OPERATIONS, n=2)
     advice = f"did you mean {' or '.join(nearest)}?" if nearest else f"try {', '.join(OPERATIONS)}"
     raise ValueError(f"unknown reduction {name!r}; {advice}")

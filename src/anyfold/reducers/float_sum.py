@@ -132,9 +132,8 @@ def root_sum_of_squares(dtype: DataType, result: DataType) -> Reducer:
 
     def root(work: DataType, scale: float = 1) -> Reducer:
         squares = _stack(terms, work, _RUN_UNDER_ROOT, [scale])
-        return then(
-            squares, lambda total, _: ir.sqrt(total.astype(work if result is work else float64))
-        )
+        last = work if result is work else float64
+        return then(squares, lambda total, _: ir.sqrt(total.astype(last)))
 
     work = _first_accumulator(terms)
     smallest_safe = work.limits.smallest_normal * 4

@@ -11,7 +11,6 @@ import numpy as np
 from attrs import evolve
 
 from anyfold import datatype, ir
-from anyfold.datatype.elementary import coefficients
 from anyfold.datatype.elementary.arithmetic import (
     EXPONENT_BIAS,
     FRACTION_BITS,
@@ -35,6 +34,8 @@ _NEAR_ZERO = 0.5  # from here on, the elements' size allows for the error of a p
 # Exponentials are magnified by 2 to this power, so that none that matters is subnormal.
 _MAGNIFICATION = 100
 _ONE = 2.0**_MAGNIFICATION
+_STEP_BITS = 3  # a register holds the table
+_DEGREE = {float32: 3, float64: 7}  # within 3 half-ulps, for |r| up to log(2) / 16
 
 # One instruction an element. It passes over NaN, which the exponentials catch.
 _PEAK = Reducer("peak", identity=-math.inf, combine=lambda a, b: ir.where(b > a, b, a))
@@ -45,31 +46,36 @@ class Exponentials(NamedTuple):
     rest: State  # the sum of exp(x - peak), less 1, magnified; a float64 and its error
 
 
-def _magnified_exp(x: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-    """Its two factors, for `x` at most 0. There is no overflow or underflow to see to."""
-    dtype = x.dtype
-    bias = EXPONENT_BIAS[dtype] + _MAGNIFICATION
-    lowest = (2 - bias) * math.log(2)
+def _magnified_exp(x: ir.Expr) -> ir.Expr:
+    """As 2^(k/8) exp(r), for `x` at most 0. Nothing can overflow or underflow."""
+    dtype, steps = x.dtype, 1 << _STEP_BITS
+    lowest = (2 - EXPONENT_BIAS[dtype] - _MAGNIFICATION) * math.log(2)
     x = ir.where(x < lowest, lowest, x)
     # Floats this large are whole numbers, so the addition rounds k and leaves it in the low bits.
-    magic = 1.5 * 2 ** FRACTION_BITS[dtype] + bias
-    shifted = ir.multiply_add(x, 1 / math.log(2), magic)
-    k = shifted - magic
+    magic = 1.5 * 2 ** FRACTION_BITS[dtype]
+    shifted = ir.multiply_add(x, steps / math.log(2), magic)
+    k, k_bits = shifted - magic, bits_of(shifted)
+    high, low = (-part / steps for part in LOG_2[dtype])
     if dtype is float32:  # whose log(2) happens to be good to 28 bits
-        r = ir.fma(k, -math.log(2), x)
+        r = ir.fma(k, high + low, x)
     else:
-        r = ir.multiply_add(k, -LOG_2[dtype][1], ir.multiply_add(k, -LOG_2[dtype][0], x))
-    # The even and the odd powers, side by side: one long chain would leave the processor waiting.
-    square, terms = r * r, (1, 1, *coefficients.EXP[dtype])
-    even, odd = (polynomial({dtype: terms[parity::2]}, square) for parity in (0, 1))
-    series = ir.multiply_add(odd, r, even)
-    return series, ir.reinterpret(bits_of(shifted) << FRACTION_BITS[dtype], dtype)
+        r = ir.multiply_add(k, low, ir.fma(k, high, x))
+    taylor = [1 / math.factorial(n) for n in range(1, _DEGREE[dtype] + 1)]
+
+    # Shifted, k adds its eighths to the fraction too. The table's entries are that much less.
+    shift, eighths = FRACTION_BITS[dtype] - _STEP_BITS, np.arange(steps, dtype=dtype.unsigned.numpy)
+    powers = np.array([_ONE * 2 ** (j / steps) for j in range(steps)], dtype.numpy).view(
+        eighths.dtype
+    )
+    entry = ir.lookup(powers - (eighths << shift), k_bits & steps - 1)
+    power = ir.reinterpret(entry + (k_bits << shift), dtype)
+    return ir.multiply_add(power * r, polynomial({dtype: taylor}, r), power)
 
 
 def _merge(a: Exponentials, b: Exponentials) -> State:
     high, low = choose(b.peak > a.peak, (b, a), (a, b))
     gap = ir.where(low.peak == high.peak, 0, low.peak.astype(float64) - high.peak)
-    weight = math.prod(_magnified_exp(gap), start=(low.rest[0] + _ONE + low.rest[1]) / _ONE)
+    weight = (low.rest[0] + _ONE + low.rest[1]) / _ONE * _magnified_exp(gap)
     return Exponentials(high.peak, add_pairs(high.rest, (weight, -0.0)))
 
 
@@ -79,7 +85,7 @@ def _summarise(work: DataType, run: Run) -> Exponentials:
 
     def step(state: State, value: ir.Expr, peak: ir.Expr) -> State:
         below, ties = state
-        more = ir.multiply_add(*_magnified_exp(value - peak), below)
+        more = below + _magnified_exp(value - peak)
         return choose(value == peak, (below, ties + _ONE), (more, ties))
 
     plain = Reducer(

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+import numpy as np
 from attrs import field, frozen, validators
 
 from anyfold import ir
@@ -45,6 +46,10 @@ class Retry:
     careful: Reducer
 
 
+def _as_state(identity: State) -> State:
+    return list(map(_as_state, identity)) if isinstance(identity, np.ndarray) else identity
+
+
 def _as_tile(tile: Tile | Callable[[Run], State] | None) -> Tile | None:
     return Tile(DEFAULT_TILE_LENGTH, tile) if callable(tile) else tile
 
@@ -68,7 +73,7 @@ class Reducer:
     """
 
     name: str
-    identity: State = field(kw_only=True)
+    identity: State = field(kw_only=True, converter=_as_state)
     combine: Callable[[State, State], State] = field(kw_only=True)
     lift: Callable[..., State] = field(kw_only=True, default=lambda value: value)
     finish: Callable[..., Any] = field(kw_only=True, default=lambda state: state)

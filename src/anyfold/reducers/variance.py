@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from attrs import evolve
 
@@ -41,9 +41,6 @@ _LOW_HALF = (1 << 32) - 1
 # Differences between numbers above the first have squares above the second.
 _SMALL_MEAN, _SMALL_SQUARE = 2.0**-400, 2.0**-960
 
-Sums: TypeAlias = tuple[ir.Expr, ir.Expr, ir.Expr]
-"""A centre, the sum of the deviations from it, and the sum of their squares; all float64."""
-
 
 class Moments(NamedTuple):
     size: ir.Expr
@@ -51,9 +48,14 @@ class Moments(NamedTuple):
     spread: State  # likewise; the sum of the squared deviations from the mean
 
 
-def _moments(size: ir.Expr, sums: Sums, *, has_long_sums: bool) -> Moments:
-    """With `has_long_sums`, the sums' products may need more digits than float64 has."""
-    centre, total, squares = sums
+def _moments(
+    run: Run, centre: ir.Expr, total: ir.Expr, squares: ir.Expr, *, has_long_sums: bool = False
+) -> Moments:
+    """From the sum of the deviations from `centre`, and that of their squares.
+
+    With `has_long_sums`, products of those may need more digits than float64 has.
+    """
+    size = run.count.astype(float64)
     square = total * total
     if has_long_sums:  # Kahan's determinant
         determinant = ir.fma(size, squares, -square) - ir.fma(total, total, -square)
@@ -73,7 +75,7 @@ def _merge(a: Moments, b: Moments) -> State:
     return choose(a.size == 0, b, choose(b.size == 0, a, merged))
 
 
-def _about_zero(run: Run) -> Sums:
+def _about_zero(run: Run) -> Moments:
     """One pass, for formats with far fewer digits than float64."""
     dtype = run.value.dtype
 
@@ -89,10 +91,11 @@ def _about_zero(run: Run) -> Sums:
         return plain if is_exact else tiled(plain, _UNCENTRED_RUN)
 
     total, squares = run.state(together(powers(0), powers(0, 0)))
-    return ir.const(-0.0), total, squares
+    is_long = dtype.limits.precision > _SHORT_SUMS_PRECISION
+    return _moments(run, ir.const(-0.0), total, squares, has_long_sums=is_long)
 
 
-def _about_the_mean(scale: float, run: Run) -> Sums:
+def _about_the_mean(scale: float, run: Run) -> Moments:
     def in_runs(*factors: int) -> Reducer:
         return tiled(Terms([float64], factors).plain_sum(float64), _CENTRED_RUN)
 
@@ -101,7 +104,7 @@ def _about_the_mean(scale: float, run: Run) -> Sums:
     centre = estimate * (1 / run.count)
     centre = ir.rint(centre) if rest else centre  # so that the high word's deviation is exact
     total, squares = run.state(together(in_runs(0), in_runs(0, 0)), sum(rest, first - centre))
-    return centre, total, squares
+    return _moments(run, centre, total, squares)
 
 
 def _exact_words(value: ir.Expr) -> list[ir.Expr]:
@@ -121,14 +124,10 @@ def variance(dtype: DataType, ddof: float, *, root: bool) -> Reducer:
         result: ir.Expr = (moments.spread[0] + moments.spread[1]) * weight
         return ir.sqrt(result) if root else result
 
-    def by_tiles(length: int, sums: Callable[[Run], Sums], scale: float = 1) -> Reducer:
+    def by_tiles(length: int, summarise: Callable[[Run], Moments], scale: float = 1) -> Reducer:
         def lift(value: ir.Expr) -> Moments:
             high, *low = (scaled(word, scale) for word in _exact_words(value))
             return Moments(ir.const(1.0), two_sum(high, low[0] if low else 0), (high - high, 0.0))
-
-        def summarise(run: Run) -> Moments:
-            is_long = sums is _about_zero and dtype.limits.precision > _SHORT_SUMS_PRECISION
-            return _moments(run.count.astype(float64), sums(run), has_long_sums=is_long)
 
         return Reducer(
             "variance",
