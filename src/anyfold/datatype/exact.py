@@ -88,14 +88,19 @@ def _magnifier(value: Expr, exponent: int) -> Expr:
     return ir.where(abs(value) < threshold, ir.const(2.0**exponent, value.dtype), 1)
 
 
-def multiply_to_odd(a: Expr, b: Expr) -> Expr:
+def multiply_rounded(a: Expr, b: Expr, mode: Mode) -> Expr:
+    """a * b, rounded once in a `mode` that needs only the sign of the error."""
     limits = a.dtype.limits
     product = a * b
     # With both factors scaled by this, the product of the two least subnormals is not zero.
     exponent = math.ceil((limits.precision - 1 - math.log2(limits.smallest_normal)) / 2)
     scale = _magnifier(product, exponent)
     error = ir.fma(a * scale, b * scale, -product * scale * scale)
-    return round_with_error(product, error, _ODD)
+    return round_with_error(product, error, mode)
+
+
+def multiply_to_odd(a: Expr, b: Expr) -> Expr:
+    return multiply_rounded(a, b, _ODD)
 
 
 def divide_to_odd(a: Expr, b: Expr) -> Expr:

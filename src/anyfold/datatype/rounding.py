@@ -36,6 +36,11 @@ class Mode:
         """Whether a format that rounds to nearest even by default does so here."""
         return self.rounding in (None, Rounding.NEAREST_EVEN)
 
+    @property
+    def is_directed(self) -> bool:
+        """Whether the way that a value rounds does not depend on how near its neighbours are."""
+        return self.rounding in (Rounding.TOWARD_ZERO, Rounding.UP, Rounding.DOWN, Rounding.ODD)
+
     def cast(self, value: Expr, dtype: DTypeLike) -> Expr:
         """`value` in another format, rounded in this mode."""
         return ir.Cast(dtype, value, self.rounding, self.overflow, self.random)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import evolve
@@ -33,7 +34,11 @@ def accumulate(
         own = shown[len(shown) - initial.ndim :]
         initial = rearrange(initial, [own.index(k) if k in own else None for k in every])
     output = ir.Iota([1 if axis in frame.axes else frame.space[axis] for axis in every])
-    keeping = evolve(run, gather=lambda *args: evolve(run.gather(*args), keepdims=True))
+
+    def gather(fold: ir.Fold, values: Sequence[ir.Expr], start: Sequence[ir.Expr]) -> ir.Expr:
+        return ir.Reduce(fold, values, frame.space, frame.axes, True, start)
+
+    keeping = evolve(run, gather=gather)
     return rearrange(emulation.result(keeping, output, initial, dtype), shown)
 
 

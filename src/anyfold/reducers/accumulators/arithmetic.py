@@ -29,6 +29,8 @@ _Real = TypeVar("_Real", Expr, LongFloat)
 
 _REALS = (float32, float64)
 _INTEGERS = (int32, int64, uint64)
+_OPERATIONS = {(2,): "Mul", (1, 1): "Add", (2, 1): "fma"}  # by the terms' counts of factors
+_NEAREST: dict[str, Callable[..., Expr]] = {"Mul": operator.mul, "Add": operator.add, "fma": ir.fma}
 _MODERATE = 2.0**900  # a float64 within this factor of 1 is far from overflow and underflow
 
 
@@ -50,7 +52,8 @@ class Number:
 
     @property
     def native(self) -> Expr:
-        return self.value.astype(holder([self]) or self.value.dtype)
+        """The value in the narrowest type that there is to compute in."""
+        return self.value.astype(_holders([self])[0])
 
     def __abs__(self) -> Number:
         if self.value.dtype.is_float:  # a format need not have the negative of each value
@@ -103,7 +106,7 @@ def _sum_limits(a: Limits, b: Limits) -> Limits:
 def multiplied(term: Term) -> Term:
     """`term` as one number, if a native type holds the product. Else it is left as it is."""
     shorter = (_multiplied_in(work, term) for work in _holders(term))
-    return next((each for each in shorter if len(each) == 1), term)
+    return next((each for each in shorter if len(each) < len(term)), term)
 
 
 def _multiplied_in(work: DataType, term: Term) -> Term:
@@ -142,7 +145,7 @@ def round_sum(terms: Sequence[Term], to: DataType, mode: Mode = DEFAULT_MODE) ->
     for work in _holders(numbers):
         shortened = [_multiplied_in(work, term) for term in terms]
         if (total := _sum_in(work, shortened, to, mode)) is not None:
-            return total
+            return cast(total, to, mode)
     longs = [long_float(term) for term in terms]
     if wraps:  # a multiple of 2^64 wraps to zero, and must not make the other term look negligible
         longs = [evolve(each, exponent=ir.minimum(each.exponent, 64)) for each in longs]
@@ -159,42 +162,45 @@ def cancelling(mode: Mode, add: Callable[[_Real, _Real], _Real], a: _Real, b: _R
 
 
 def _sum_in(work: DataType, terms: Sequence[Term], to: DataType, mode: Mode) -> Expr | None:
-    """`round_sum`, if it can be computed in the native type `work`, which the terms are in."""
+    """A value of the terms' native type `work` that casts as their sum does, if that is cheap."""
     terms = sorted(terms, key=len, reverse=True)
-    name = {(1,): "Cast", (2,): "Mul", (1, 1): "Add", (2, 1): "fma"}.get(tuple(map(len, terms)))
+    name = _OPERATIONS.get(tuple(map(len, terms)))
     numbers = [number for term in terms for number in term]
     values = [number.value for number in numbers]
-    if name == "Cast":
-        return cast(values[0], to, mode)
+    if len(values) == 1:
+        return values[0]
     if name == "Add" and work.limits.covers(_sum_limits(*(number.limits for number in numbers))):
-        total = cancelling(mode, operator.add, *values) if work.is_float else values[0] + values[1]
-        return cast(total, to, mode)
+        return cancelling(mode, operator.add, *values) if work.is_float else values[0] + values[1]
     if name is None or not work.is_float or mode.overflow == Overflow.WRAP:
         return None
-
     own = to.is_float and all(number.format is to for number in numbers)
     if mode.is_nearest_even and (to is work or (own and rounds_harmlessly(name, to, work.limits))):
-        return cast(
-            {"Mul": operator.mul, "Add": operator.add, "fma": ir.fma}[name](*values), to, mode
-        )
+        return _NEAREST[name](*values)
     if mode.overflow == Overflow.NAN and to.limits.magnitude * 4 > work.max:
         return None  # `work` would stop at its largest value, and hide the overflow
-    if to is work and name == "Add":
-        if mode.rounding == Rounding.DOWN:
-            return cast(-exact.add_rounded(-values[0], -values[1], Mode(Rounding.UP)), to, mode)
-        return cast(exact.add_rounded(*values, mode=mode), to, mode)
-    if not _can_round_again(work, to, mode):
-        return None
-    if name == "Mul":
-        return cast(exact.multiply_to_odd(*values), to, mode)
+    if to is work:
+        return _in_own_format(name, values, mode)
+    return _to_odd(name, numbers, to, mode) if _can_round_again(work, to, mode) else None
+
+
+def _in_own_format(name: str, values: Sequence[Expr], mode: Mode) -> Expr | None:
+    a, b, *_ = values
+    if name == "Add" and mode.rounding == Rounding.DOWN:  # mirrored, as in `cancelling`
+        return -exact.add_rounded(-a, -b, Mode(Rounding.UP))
     if name == "Add":
-        return cast(cancelling(mode, exact.add_to_odd, *values), to, mode)
-    if work is not float64 or not all(
-        _is_moderate(each) for each in (numbers[2].limits, to.limits)
-    ):
-        return None
-    a, b, c = values
-    return cast(cancelling(mode, lambda a, c: _fma_to_odd(a, b, c), a, c), to, mode)
+        return exact.add_rounded(a, b, mode)
+    return exact.multiply_rounded(a, b, mode) if name == "Mul" and mode.is_directed else None
+
+
+def _to_odd(name: str, numbers: Sequence[Number], to: DataType, mode: Mode) -> Expr | None:
+    a, b, *addend = (number.value for number in numbers)
+    if name == "Mul":
+        return exact.multiply_to_odd(a, b)
+    if name == "Add":
+        return cancelling(mode, exact.add_to_odd, a, b)
+    if a.dtype is float64 and _is_moderate(numbers[-1].limits) and _is_moderate(to.limits):
+        return cancelling(mode, lambda a, c: _fma_to_odd(a, b, c), a, *addend)
+    return None
 
 
 def _can_round_again(work: DataType, to: DataType, mode: Mode) -> bool:

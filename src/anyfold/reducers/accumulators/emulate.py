@@ -12,15 +12,14 @@ from anyfold.dtypes import DataType, float64, uint32
 from anyfold.ir import Expr, Order
 from anyfold.reducers.accumulators.arithmetic import Number, Term, cast, round_quotient, round_root
 from anyfold.reducers.accumulators.groups import Groups
-from anyfold.reducers.accumulators.model import EXACT, Accumulator
+from anyfold.reducers.accumulators.model import Accumulator
 from anyfold.reducers.accumulators.orders import (
-    LAST_DRAW,
     Folding,
     in_blocks,
     pairwise,
     sequentially,
 )
-from anyfold.reducers.accumulators.register import Register
+from anyfold.reducers.accumulators.register import LAST_DRAW, Register
 from anyfold.reducers.accumulators.shortcuts import shortcut
 from anyfold.reducers.results import round_to
 from anyfold.reducers.trace import Run
@@ -48,54 +47,38 @@ class Emulation:
         # Raise now if a format lacks the mode, even where no step turns out to need it.
         random = ir.const(0, uint32) if model.rounding is ir.Rounding.STOCHASTIC else None
         if not (mode := Mode(model.rounding, model.overflow, random)).is_default:
-            for dtype in {model.dtype, model.term} - {None, EXACT}:
-                assert isinstance(dtype, DataType)
+            for dtype in model.rounded_to:
                 datatype.evaluate(cast(ir.const(1.0), dtype, mode))
 
     def result(self, run: Run, output: Expr, initial: Expr | None, dtype: DataType | None) -> Expr:
         """The result of `run`, in `dtype` if that is given. `output` is each result's index."""
-        model = self.model
+        model, multiplies = self.model, self.name == "prod"
         inner = Register(
-            model.dtype, model.rounding, model.overflow, self.name == "prod", model.seed, output
+            model.dtype, model.rounding, model.overflow, multiplies, model.seed, output
         )
-        last = inner if model.block is None else Register(model.result, multiplies=inner.multiplies)
-        values = self._harmless(run)
-        total = self._total(
-            evolve(run, values=(*values, output) if inner.is_stochastic else values),
-            initial,
-            inner,
-            last,
-        )
+        last = inner if model.block is None else Register(model.result, multiplies=multiplies)
+        operands = (*self._harmless(run), output) if inner.is_stochastic else self._harmless(run)
+        total = self._total(evolve(run, values=operands), initial, inner, last)
         if initial is None:
-            total = self._or_empty(total, run.count, last)
+            total = _or_empty(total, run.count, last)
+        result = dtype or last.dtype
         if self.name not in ("mean", "norm2"):
-            return round_to(total.astype(last.dtype), dtype or last.dtype)
+            return round_to(total.astype(last.dtype), result)
 
-        # An integer result that is asked for by name raises if it is too small, and never wraps.
-        own = dtype in (None, last.dtype)
-        to = last.dtype if own else dtype if dtype and dtype.is_float else float64
-        mode = last.mode(LAST_DRAW) if own else Mode(None if to is dtype else ir.Rounding.ODD)
+        # The last step rounds straight to another format. An integer one is checked on the way.
+        to, mode = result, last.mode(LAST_DRAW)
+        if result is not last.dtype:
+            to, mode = (result, Mode()) if result.is_float else (float64, Mode(ir.Rounding.ODD))
         number = Number.of(total, last.dtype)
         if self.name == "mean":
-            return round_to(round_quotient(number, run.count, to, mode), dtype or to)
-        return round_to(round_root(number, to, mode), dtype or to)
+            return round_to(round_quotient(number, run.count, to, mode), result)
+        return round_to(round_root(number, to, mode), result)
 
     def _harmless(self, run: Run) -> tuple[Expr, ...]:
         """The operands, with nothing that a format could refuse where they are left out."""
-        formats = [
-            each for each in (self.model.dtype, self.model.term) if each not in (None, EXACT)
-        ]
-        if run.keep is None or all(each.limits.has_nan for each in formats):  # type: ignore[union-attr]
+        if run.keep is None or all(dtype.limits.has_nan for dtype in self.model.rounded_to):
             return run.values
         return tuple(ir.where(run.keep, value, ir.const(1, value.dtype)) for value in run.values)
-
-    def _or_empty(self, total: Expr, count: Expr, register: Register) -> Expr:
-        """`total`; but of no terms +0, or for a product 1, rounded to the format."""
-        nothing = ir.const(float(register.multiplies))
-        if not register.multiplies and register.dtype.min > 0 and not register.dtype.limits.has_nan:
-            message = f"the sum of no terms is 0, which {register.dtype} does not have"
-            return ir.check(count > 0, ValueError, message, total)
-        return ir.where(count > 0, total, cast(nothing, register.dtype, Mode()).astype(total.dtype))
 
     def _exact_term(self, operands: Sequence[Expr], index: Expr) -> Term:
         return TERMS[self.name](*map(Number.of, operands))
@@ -107,9 +90,7 @@ class Emulation:
 
         careful, hopeful = self._foldings(run, initial if last is inner else None, inner)
         # A hopeful fold fails by giving NaN, which must reach the end.
-        if hopeful is None or not (
-            last is inner or (last.is_decoded and last.dtype.limits.has_nan)
-        ):
+        if hopeful is None or not (last is inner or last.keeps_nan):
             return total_by(careful)
         fast = total_by(hopeful)
         return ir.Retry(ir.isnan(fast), fast, total_by(careful))
@@ -123,7 +104,7 @@ class Emulation:
             groups = Groups(register, self._exact_term, model.group, model.align)
             hopeful = evolve(groups, hopeful=True)
             gains = hopeful.work_type(run, initial) is not groups.work_type(run, initial)
-            return groups, hopeful if gains and model.dtype.limits.has_nan else None
+            return groups, hopeful if gains and register.keeps_nan else None
 
         def term_of(operands: Sequence[Expr], index: Expr) -> Term:
             term = self._exact_term(operands, index)
@@ -136,3 +117,13 @@ class Emulation:
         if model.term not in (None, model.dtype):
             return careful, None
         return careful, shortcut(register, self._exact_term, model.order, run)
+
+
+def _or_empty(total: Expr, count: Expr, register: Register) -> Expr:
+    """`total`; but of no terms +0, or for a product 1, rounded to the format."""
+    dtype = register.dtype
+    if not register.multiplies and dtype.min > 0 and not dtype.limits.has_nan:
+        message = f"the sum of no terms is 0, which {dtype} does not have"
+        return ir.check(count > 0, ValueError, message, total)
+    nothing = cast(ir.const(float(register.multiplies)), dtype, Mode())
+    return ir.where(count > 0, total, nothing.astype(total.dtype))

@@ -30,7 +30,7 @@ from anyfold.reducers.accumulators.arithmetic import (
     round_sum,
 )
 from anyfold.reducers.accumulators.long_float import DIGIT_BITS, LongFloat
-from anyfold.reducers.accumulators.orders import INITIAL_DRAW, in_runs
+from anyfold.reducers.accumulators.orders import in_runs
 from anyfold.reducers.accumulators.register import Register, TermOf
 from anyfold.reducers.accumulators.words import sum_of_slices
 from anyfold.reducers.reducer import Reducer, State, map_state
@@ -77,9 +77,8 @@ class Groups:
         identity = ir.const(0, held), ir.const(_OF_ZERO, int16)
         reducer = in_runs("fold of groups", identity, self.size, absorb)
         total: Expr = run.state(reducer, initial=() if first is None else state_of(first))[0]
-        if first is not None:  # with no terms, it has not been rounded yet
-            total = register.round([Number.of(total)], INITIAL_DRAW).value
-        return total.astype(register.held_as)
+        # With no terms, the initial value has not been rounded yet.
+        return total.astype(register.held_as) if first is None else register.begin(total).value
 
     def _first(self, initial: Expr | None) -> Number | None:
         """The initial value as it is, unless no type holds both it and a total."""
@@ -89,7 +88,7 @@ class Groups:
             return Number.of(initial)
         if self.register.dtype.is_float:
             return Number.of(initial.astype(float64))
-        return self.register.round([Number.of(initial)], INITIAL_DRAW)
+        return self.register.begin(initial)
 
     @property
     def _total(self) -> Number:

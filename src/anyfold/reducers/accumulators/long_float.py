@@ -30,7 +30,6 @@ _DIGIT = (1 << DIGIT_BITS) - 1
 _GUARD_DIGITS = 4  # a term this far below the other can only decide which way their sum rounds
 _DIVIDEND_DIGITS = 5  # after dividing by any count, far more bits are left than a result has
 _DOUBLE = NATIVE_LAYOUTS[float64]
-_INWARD = (Rounding.TOWARD_ZERO, Rounding.ODD, Rounding.UP, Rounding.DOWN)  # may stay finite
 
 
 @frozen(eq=False)
@@ -194,7 +193,7 @@ class LongFloat:
         field = (ir.minimum(exponent, _DOUBLE.max_exponent) - _DOUBLE.min_exponent).astype(uint64)
         rounded = shift_right_rounded(significand, spare, self.shadow < 0, mode)
         real = ir.reinterpret((field << _DOUBLE.mantissa_bits) + rounded, float64)
-        if mode.rounding not in _INWARD or mode.overflow == Overflow.NAN:
+        if not mode.is_directed or mode.overflow == Overflow.NAN:
             real = ir.where(huge, math.inf, real)
         return ir.where(abs(self.shadow) == 1, ir.copysign(real, self.shadow), self.shadow)
 

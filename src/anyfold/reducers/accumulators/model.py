@@ -82,6 +82,11 @@ class Accumulator:
         """The format of the result."""
         return self.outer or self.dtype
 
+    @property
+    def rounded_to(self) -> list[DataType]:
+        """The formats that `rounding` and `overflow` govern."""
+        return [each for each in (self.dtype, self.term) if isinstance(each, DataType)]
+
     def __repr__(self) -> str:
         changed = [f for f in fields(Accumulator)[1:] if getattr(self, f.name) != f.default]
         values = [(each.name, getattr(self, each.name)) for each in changed]

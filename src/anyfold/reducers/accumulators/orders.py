@@ -11,11 +11,9 @@ from anyfold import ir
 from anyfold.dtypes import int64
 from anyfold.ir import Expr, Order
 from anyfold.reducers.accumulators.arithmetic import Number, Term, holder, holder_of, multiplied
-from anyfold.reducers.accumulators.register import Register, TermOf
+from anyfold.reducers.accumulators.register import INITIAL_STEP_DRAW, Register, TermOf
 from anyfold.reducers.reducer import Indexed, Reducer, State, Tile, choose
 from anyfold.reducers.trace import Run
-
-INITIAL_DRAW, INITIAL_STEP_DRAW, LAST_DRAW = -1, -2, -3
 
 Folding = Callable[[Run, Expr | None], Expr]
 """Gives the total of a run, from an initial value or from none, as its register holds it."""
@@ -53,8 +51,7 @@ class _Chain:
     def start(self, initial: Expr | None) -> State:
         if initial is None:
             return ()
-        total = self.register.round([Number.of(initial)], INITIAL_DRAW).value
-        return (total.astype(self.register.held_as), ir.const(True))[: len(self.identity)]
+        return (self.register.begin(initial).value, ir.const(True))[: len(self.identity)]
 
     def take(self, state: State, term: Term, draw: Expr) -> State:
         register = self.register
@@ -62,7 +59,8 @@ class _Chain:
         if register.is_decoded:
             return (register.step([total], term, draw),)
         if register.holds(term):
-            taken = ir.where(state[1], register.step([total], term, draw), term[0].value)
+            first = term[0].value.astype(register.dtype)
+            taken = ir.where(state[1], register.step([total], term, draw), first)
         else:
             total = evolve(total, value=ir.where(state[1], total.native, register.neutral))
             taken = register.step([total], term, draw)
@@ -92,9 +90,8 @@ def in_blocks(outer: Register, length: int, inner: Register, fold: Folding) -> F
     chain = _Chain(outer)
 
     def absorb(run: Run, state: State) -> State:
-        total = outer.round([Number.of(fold(run, None), inner.dtype)], 0)
-        held = Number.of(total.value.astype(outer.held_as), outer.dtype)
-        return chain.take(state, [held], run.start)
+        total = Number.of(fold(run, None), inner.dtype)
+        return chain.take(state, [outer.round([total], run.start)], run.start)
 
     reducer = in_runs("fold of blocks", chain.identity, length, absorb)
     return lambda run, initial: run.state(reducer, initial=chain.start(initial))[0]
@@ -136,10 +133,10 @@ def pairwise(register: Register, term_of: TermOf) -> Folding:
         term = nodes.term(root.factors)
         if initial is None:  # a lone term has not been rounded yet
             draw = 2 * root.site[0] + 1 if root.site else 0
-            return register.at(root.site).round(term, draw).value.astype(register.held_as)
-        first = register.round([Number.of(initial)], INITIAL_DRAW).value.astype(register.held_as)
-        total = register.step([Number.of(first, register.dtype)], term, INITIAL_STEP_DRAW)
-        return ir.where(root.taken[0], total, first) if skips else total
+            return register.at(root.site).hold(term, draw).value
+        first = register.begin(initial)
+        total = register.step([first], term, INITIAL_STEP_DRAW)
+        return ir.where(root.taken[0], total, first.value) if skips else total
 
     return fold
 
@@ -168,8 +165,8 @@ class _Nodes:
         return tuple(ir.as_expr(value).astype(model.value.dtype) for value, model in pairs)
 
     def leaf(self, term: Term) -> tuple[Expr, ...]:
-        values = [number.value for number in multiplied(term)] if len(term) > 1 else [term[0].value]
-        return self._fields([1, *values][-len(self.models) :])
+        values: list[Expr | int] = [1, *(number.value for number in multiplied(term))]
+        return self._fields(values[-len(self.models) :])
 
     def inner(self, total: Expr) -> tuple[Expr, ...]:
         return self._fields([total, *[1] * (len(self.models) - 1)])

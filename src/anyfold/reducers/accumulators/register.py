@@ -17,6 +17,8 @@ from anyfold.ir.target import TARGET_KINDS
 from anyfold.reducers.accumulators.arithmetic import Number, Term, holder_of, round_sum
 from anyfold.reducers.random import random_bits
 
+_INITIAL_DRAW, INITIAL_STEP_DRAW, LAST_DRAW = -1, -2, -3
+
 TermOf: TypeAlias = Callable[[Sequence[Expr], Expr], Term]
 """Makes a term of a reducer's operands and their index."""
 
@@ -67,6 +69,11 @@ class Register:
         return not self.dtype.is_custom or self._has("Round", holder_of(self.dtype))
 
     @property
+    def keeps_nan(self) -> bool:
+        """Whether a total is sure to stay NaN once it is."""
+        return self.is_decoded and self.dtype.limits.has_nan
+
+    @property
     def held_as(self) -> DataType:
         return holder_of(self.dtype) if self.is_decoded else self.dtype
 
@@ -84,18 +91,25 @@ class Register:
         if self.holds(term) and self.overflow is None:
             return term[0]
         if len(term) == 2 and self._is_own("Mul", term):
-            return Number.of(term[0].value * term[1].value)
+            return Number.of(term[0].value.astype(self.dtype) * term[1].value.astype(self.dtype))
         return Number.of(round_sum([term], self.dtype, self.mode(draw)))
+
+    def hold(self, term: Term, draw: Expr | int) -> Number:
+        """`term` in this format, as a total is held."""
+        return Number.of(self.round(term, draw).value.astype(self.held_as), self.dtype)
+
+    def begin(self, initial: Expr) -> Number:
+        return self.hold([Number.of(initial)], _INITIAL_DRAW)
 
     def step(self, a: Term, b: Term, draw: Expr | int) -> Expr:
         """The sum or product of two terms, as a total is held."""
         if self.multiplies:
             total = self.round([*a, *b], draw).value
         elif len(a) == len(b) == 1 and self._is_own("Add", [*a, *b]):
-            total = a[0].value + b[0].value
+            total = a[0].value.astype(self.dtype) + b[0].value.astype(self.dtype)
         else:
             total = round_sum([a, b], self.dtype, self.mode(draw))
         return total.astype(self.held_as)
 
     def _is_own(self, name: str, numbers: Term) -> bool:
-        return self.uses_own(name) and all(n.value.dtype is self.dtype for n in numbers)
+        return self.uses_own(name) and all(number.format is self.dtype for number in numbers)

@@ -16,13 +16,12 @@ from anyfold.datatype.rounding import round_to_whole, shift_right_rounded
 from anyfold.dtypes import DataType, Limits, float32, float64
 from anyfold.ir import Expr, Order, Rounding
 from anyfold.reducers.accumulators.arithmetic import (
-    Number,
     Term,
     cancelling,
     is_ieee,
     product_limits,
 )
-from anyfold.reducers.accumulators.orders import INITIAL_DRAW, Folding
+from anyfold.reducers.accumulators.orders import Folding
 from anyfold.reducers.accumulators.register import Register, TermOf
 from anyfold.reducers.reducer import Indexed, Reducer
 from anyfold.reducers.results import is_finite
@@ -92,9 +91,7 @@ class _Shortcut:
             combine=self.add,
             order=self.order,
         )
-        start = neutral
-        if initial is not None:
-            start = self.term([register.round([Number.of(initial)], INITIAL_DRAW)])
+        start = neutral if initial is None else self.term([register.begin(initial)])
         if self.order is Order.SEQUENTIAL:
             total = run.state(reducer, initial=() if initial is None else start)
         else:
