@@ -113,7 +113,7 @@ def test_packed_codes_without_scales_take_any_index():
     t = af.from_bits(pack(codes), "uint4", shape=(2, 7))
     assert np.shares_memory(t[:, 2:5].codes, t.codes)
     assert t[:, 2:5].tolist() == codes[:, 2:5].tolist()
-    assert t[:, 1::3].tolist() == codes[:, 1::3].tolist()
+    assert t[:, 1::3].codes.tolist() == codes[:, 1::3].tolist()
 
 
 def test_a_long_repr_decodes_only_the_edges():

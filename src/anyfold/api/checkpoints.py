@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 from collections.abc import Mapping
@@ -37,6 +36,8 @@ def load_safetensors(path: str | os.PathLike[str]) -> dict[str, Any]:
 
     The parts of a block-scaled weight come back as one Tensor. Needs the `safetensors` extra.
     """
+    import json
+
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -68,6 +69,8 @@ def save_safetensors(
 
     The scales of `name` are written as `name_scale`, and its tensor scale as `name_scale_2`.
     """
+    import json
+
     from safetensors import TensorSpec, serialize_file
 
     arrays: dict[str, tuple[Array, DataType]] = {}

@@ -85,9 +85,13 @@ class _Permutes:
         code, lanes = self.code, lanes_of(index)
         whole = reading is Reading.ENTRIES
         read, size = (self._entries, table.itemsize) if whole else (self._planes, 1)
-        convert = code.zext if index.type.element.width < 8 * size else code.trunc
-        index = convert(index, vector_of(ll.IntType(8 * size), lanes))
-        width = self.target.vector_bytes // size
+        wanted, width = vector_of(ll.IntType(8 * size), lanes), self.target.vector_bytes // size
+        if "avx512vbmi" in self.target.features and index.type.element == I8 and lanes > width:
+            # High bits are ignored, so one permute widens any part of a register of bytes.
+            index = code.bitcast(code.lanes(index, np.arange(lanes).repeat(size).tolist()), wanted)
+        else:
+            convert = code.zext if index.type.element.width < 8 * size else code.trunc
+            index = convert(index, wanted)
         parts = [read(table, code.resize(index, width, start)) for start in range(0, lanes, width)]
         return code.resize(code.concatenate(parts), lanes)
 

@@ -39,6 +39,18 @@ def expand_cast(cast: ir.Cast, target: ir.Target) -> Expr:
     return _encode(value, to, mode, target)
 
 
+def usual_mode(to: DataType, mode: Mode) -> Mode:
+    """`mode`, with the defaults of the other built-in formats in place of those of `astype`.
+
+    That changes it for integers, unless their own encode does the rounding.
+    """
+    holder = registry.value_type(to) if to.is_custom else to
+    if holder is None or not holder.is_integer:
+        return mode
+    rounding = mode.rounding or ir.Rounding.NEAREST_EVEN
+    return Mode(rounding, mode.overflow or ir.Overflow.SATURATE, mode.random)
+
+
 def _serves(rule: registry.Rule, mode: Mode) -> bool:
     return mode.is_default or registry.takes_mode(rule)
 

@@ -15,7 +15,7 @@ from attrs import evolve, frozen
 
 from anyfold import datatype, dtypes, ir
 from anyfold.datatype import Limits, Mode
-from anyfold.datatype.casts import SPARE_BITS
+from anyfold.datatype.casts import SPARE_BITS, usual_mode
 from anyfold.datatype.exact import divide_to_odd
 from anyfold.dtypes import DataType, DTypeLike, Kind, float32, float64, names
 from anyfold.ir import Expr, Rounding
@@ -140,9 +140,8 @@ class Block(DataType):
         scale = product(scales, work)
         quotient = ir.where(abs(scale) > 0, divide_to_odd(value.astype(work), scale), 0)
         least = max(limits.min, -limits.max) if self._has_binary_scales else limits.min
-        if self.element.is_integer:
-            mode = evolve(mode, rounding=mode.rounding or Rounding.NEAREST_EVEN)
-        return mode.cast(_clamped(quotient, least, limits.max), self.element)
+        within = _clamped(quotient, least, limits.max)
+        return usual_mode(self.element, mode).cast(within, self.element)
 
 
 def product_limits(factors: Sequence[DataType]) -> Limits:

@@ -21,6 +21,8 @@ NIBBLE = 4
 PARTS = ("codes", "scales", "tensor_scale")
 PACKINGS = ("low_first", "high_first", "none")
 
+_NIBBLE_MASK = (1 << NIBBLE) - 1
+
 
 class Storage(NamedTuple):
     """How a tensor's values are laid out as arrays, whose axes come in the tensor's own order."""
@@ -120,6 +122,7 @@ def read(storage: Storage, shape: ir.Shape, codes: ir.Expr, scales: Sequence[ir.
     """The values that are stored in these arrays."""
     if storage.packed_axis is not None:
         codes = _unpack(codes, storage, shape)
+        codes = codes if scales else codes & _NIBBLE_MASK  # these may become a result as they are
     elements = ir.reinterpret(codes, storage.factors[0])
     return Scaled.of(storage, elements, scales) if scales else elements
 
@@ -215,7 +218,7 @@ def _is_high(odd: ir.Expr, storage: Storage) -> ir.Expr:
 
 
 def _unpack(packed: ir.Expr, storage: Storage, shape: ir.Shape) -> ir.Expr:
-    """Each code in the low half of a byte. The high half is not cleared: formats ignore it."""
+    """Each code in the low half of a byte. The high half is not cleared: decoding ignores it."""
     axis = storage.packed_axis
     assert axis is not None
     others = [k for k in range(len(shape)) if k != axis]
@@ -228,7 +231,7 @@ def _unpack(packed: ir.Expr, storage: Storage, shape: ir.Shape) -> ir.Expr:
 
 def _pack(elements: ir.Expr, storage: Storage) -> ir.Expr:
     def place(element: ir.Expr, index: ir.Expr) -> ir.Expr:
-        code = ir.reinterpret(element, uint8) & (1 << NIBBLE) - 1
+        code = ir.reinterpret(element, uint8) & _NIBBLE_MASK
         return ir.where(_is_high(index, storage), code << NIBBLE, code)
 
     assert storage.packed_axis is not None

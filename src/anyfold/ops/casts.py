@@ -6,9 +6,10 @@ from typing import Any
 
 from anyfold import dtypes, ir
 from anyfold.datatype import Mode
+from anyfold.datatype.casts import usual_mode
 from anyfold.dtypes import DTypeLike
 from anyfold.formats import Block
-from anyfold.ops.blocks import Storage, exact_values, quantise
+from anyfold.ops.blocks import Storage, exact_values, quantise, scaled_under
 from anyfold.reducers.random import random_bits
 
 
@@ -35,13 +36,10 @@ def cast(
         return quantise(x, storage, Mode(mode.rounding, None, mode.random), *given)
     if not (scales is None and tensor_scale is None and packing is None):
         raise TypeError(f"scales=, tensor_scale= and packing= are for block formats, not for {to}")
-    if to.is_integer and x.dtype is not to:
-        # Unlike astype, a cast treats the integers as it does every other format.
-        defaults = ir.Rounding.NEAREST_EVEN, ir.Overflow.SATURATE
-        mode = Mode(mode.rounding or defaults[0], mode.overflow or defaults[1], mode.random)
-    if mode.is_default and to is dtypes.float32:
-        return x.astype(to)
-    return exact_values(x).astype(to) if mode.is_default else mode.cast(exact_values(x), to)
+    if x.dtype is not to:
+        mode = usual_mode(to, mode)
+    is_plain = mode.is_default and (to is dtypes.float32 or scaled_under(x) is None)
+    return x.astype(to) if is_plain else mode.cast(exact_values(x), to)
 
 
 def _mode(
@@ -50,9 +48,8 @@ def _mode(
     chosen = None if rounding is None else ir.Rounding(rounding)
     random = None
     if chosen is ir.Rounding.STOCHASTIC:
-        random = random_bits(
-            ir.as_expr(seed) if isinstance(seed, ir.Expr) else seed, ir.Iota(shape)
-        )
+        key = ir.as_expr(seed) if isinstance(seed, ir.Expr) else seed
+        random = random_bits(key, ir.Iota(shape))
     elif seed is not None:
         raise ValueError("seed= is for rounding='stochastic'")
     return Mode(chosen, None if overflow is None else ir.Overflow(overflow), random)
