@@ -40,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add_list_option(parser, "peers", list(LIBRARIES))
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     parser.add_argument("--threads", type=int, default=cores, help="default: every core")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--seed", type=int, help="draw fresh shapes and data")
     parser.add_argument("--budget", type=float, default=0.4, help="seconds of repeats for a cell")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -66,7 +67,7 @@ def main() -> int:
     report.print_setup(setup, len(cells))
     results = []
     try:
-        with Processes(arguments.threads) as processes:
+        with Processes(arguments.threads, arguments.avx2) as processes:
             for cell in cells:
                 if not results or cell.group != results[-1].cell.group:
                     report.print_heading(cell.group, cells)

@@ -15,6 +15,17 @@ TIMEOUT = 300
 THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "NUMBA")
 BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 CACHE_VARIABLES = ("ANYFOLD_CACHE_DIR", "XDG_CACHE_HOME")
+AVX2_ONLY = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c",
+    "NUMBA_CPU_NAME": "x86-64-v3",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "BENCHMARK_AVX2_ONLY": "1",  # for with_anyfold
+}
 
 
 class Failure(Exception):
@@ -22,8 +33,8 @@ class Failure(Exception):
 
 
 class Processes:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, avx2_only: bool) -> None:
+        self.threads, self.avx2_only = threads, avx2_only
         self.running = {}
 
     def __enter__(self) -> "Processes":
@@ -38,6 +49,7 @@ class Processes:
         # Woken together, OpenMP's threads can land on one core and spin against each other.
         os.environ["OMP_PROC_BIND"] = "true"
         os.environ.update(dict.fromkeys(CACHE_VARIABLES, str(self.scratch / "cache")))
+        os.environ.update(AVX2_ONLY if self.avx2_only else {})
         return self
 
     def __exit__(self, *exception: object) -> None:

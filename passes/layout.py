@@ -14,8 +14,8 @@ from typing import NamedTuple
 from anyfold import ir
 
 SHORT = 8
-_STEPS_IN_REGISTERS = {1: 1, -1: 2, 2: 2, 3: 3, 4: 3}  # in elements, each with its cost
-_GATHER_COST = 8
+_GATHER_COST = SHORT + 2  # against a contiguous load
+_NARROW = 4  # a loop this short leaves most lanes idle
 
 
 class Strided(NamedTuple):
@@ -72,6 +72,7 @@ class Layout(NamedTuple):
     accesses: tuple[Access, ...]
     short_row: int | None = None  # the length of a row, if it is part of the class
     interleaved: int = 1  # how many rows lie element by element in memory
+    rows_are_short: bool = False
 
 
 class Traits(NamedTuple):
@@ -158,7 +159,24 @@ def find_loops(
         strides = tuple(array.itemsize * e for array, e in zip(arrays, empty, strict=True))
         return Loops(kept, [Loop(0, strides, (1,) * len(arrays))])
     row_major = traits.indexed or traits.order is not ir.Order.ANY
-    return Loops(kept, merged(axes if row_major else [axis for axis in order if axis in axes]))
+    reduced = merged(axes if row_major else [axis for axis in order if axis in axes])
+    if math.prod(loop.extent for loop in reduced) <= SHORT:
+        kept = _with_room_for_lanes(kept)
+    elif kept[-1].extent == 1 and not row_major:
+        reduced = _with_room_for_lanes(reduced)
+    return Loops(kept, reduced)
+
+
+def _with_room_for_lanes(loops: list[Loop]) -> list[Loop]:
+    """Strided vectors are better than nearly empty ones."""
+    if len(loops) > 1 and loops[-1].extent <= _NARROW and loops[-2].extent > SHORT:
+        return [*loops[:-2], loops[-1], loops[-2]]
+    return loops
+
+
+def _load_cost(step: float) -> float:
+    """Elements a few apart are loaded with all those between them, and picked out in registers."""
+    return abs(step) + (step < 0) if step in range(-SHORT, SHORT + 1) else _GATHER_COST
 
 
 def _continues(outer: Loop, inner: Loop) -> bool:
@@ -181,9 +199,11 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
     def cost(loop: Loop) -> tuple[float, int]:
         """What it would cost to fill vectors along `loop`, and how far apart the elements are."""
         steps = [loop.strides[k] / arrays[k].itemsize for k in read if loop.strides[k]]
-        price = sum(_STEPS_IN_REGISTERS.get(step, _GATHER_COST) for step in steps)  # type: ignore[call-overload]
+        price = sum(map(_load_cost, steps))
         if loop.extent == 1:
             return math.inf, 0
+        if loop is row and len(loops.reduced) > 1 and loop.extent <= _NARROW:
+            price += _GATHER_COST
         return price if steps else _GATHER_COST, sum(abs(loop.strides[k]) for k in read)
 
     def packed(outer: Loop, inner: Loop, k: int) -> bool:
@@ -191,6 +211,7 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
         return inner.strides[k] == size and outer.strides[k] == size * inner.extent
 
     short_row, interleaved = None, 1
+    is_short = 0 < math.prod(loop.extent for loop in loops.reduced) <= SHORT
     rows_are_inner = cost(row) <= cost(column)
     if len(loops.reduced) == 1 and row.extent == 1:
         schedule, short_row = Schedule.DIRECT, 1
@@ -198,7 +219,7 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
         schedule = Schedule.ALONG if traits.order is ir.Order.ANY else Schedule.SCALAR
     elif rows_are_inner and len(loops.reduced) == 1 and 0 < row.extent <= SHORT:
         schedule, short_row = Schedule.DIRECT, row.extent
-    elif traits.order is ir.Order.PAIRWISE:
+    elif traits.order is ir.Order.PAIRWISE or (is_short and column.extent > SHORT):
         schedule = Schedule.DIRECT
     elif traits.order is ir.Order.SEQUENTIAL:
         schedule = Schedule.DIRECT if cost(column)[0] >= _GATHER_COST else Schedule.ACROSS
@@ -223,7 +244,7 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
                 return stride == 0 and any(loop is each for each in loops.reduced)
             elif interleaved > 1:
                 return stride == 0 or packed(row, column, k)
-            return stride == 0 or stride / array.itemsize in _STEPS_IN_REGISTERS
+            return _load_cost(stride / array.itemsize) < _GATHER_COST
 
         every = [*loops.kept, *loops.reduced]
         strides = tuple([loop.strides[k] if in_class(loop) else None for loop in every])
@@ -231,4 +252,11 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
         return Access(strides, repeats, array.buffer is not None, array.swapped)
 
     accesses = tuple([access(k, array) for k, array in enumerate(arrays)])
-    return Layout(schedule, len(loops.kept), accesses, short_row, interleaved)
+    return Layout(
+        schedule,
+        len(loops.kept),
+        accesses,
+        short_row,
+        interleaved,
+        is_short and schedule is Schedule.DIRECT,
+    )

@@ -20,7 +20,7 @@ from attrs import evolve
 
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, plus, times
-from anyfold.passes.layout import Layout, Schedule, Traits, sweeps_in
+from anyfold.passes.layout import SHORT, Layout, Schedule, Traits, sweeps_in
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
 from anyfold.passes.loops.rows import Cell, Row, Rows, State
@@ -141,7 +141,11 @@ class _Kernel:
             if short_row := self.frame.layout.short_row:
                 ahead = self.frame.elements_in(LOOKAHEAD_BYTES) // short_row
                 row.ahead = self.frame.distances(rows=ahead)
-            row.read_short_rows()
+                row.read_short_rows(short_row)
+            elif self.frame.layout.rows_are_short:
+                row.ahead = self.frame.distances(
+                    rows=self.frame.elements_in(LOOKAHEAD_BYTES) // SHORT
+                )
             yield row
 
     def direct_lanes(self) -> int:

@@ -18,8 +18,7 @@ from typing import TypeGuard
 
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, Writer, over, plus, times
-
-_WIDEST_SPREAD = 4  # loading this many times more than is needed still beats a gather
+from anyfold.passes.layout import SHORT
 
 
 def vectorise(procedure: ir.Procedure) -> ir.Procedure:
@@ -277,9 +276,7 @@ class _WidenStatements(ir.StmtFunctor):
             if reach == 1:
                 return ir.Load(node.of, node.pointer, offset)
             needed = None if active is None else _elements_reached(elements, active, node.count)
-            if reach <= count * max(_WIDEST_SPREAD, node.count) and (
-                active is None or needed is not None
-            ):
+            if reach <= count * SHORT and (active is None or needed is not None):
                 ahead = None if node.ahead is None else self.uniform(node.ahead)
                 whole = ir.Load(node.of, node.pointer, offset, reach, needed, ahead)
                 if node.count > 1 or elements == list(range(count)):

@@ -1,12 +1,15 @@
 """Anyfold, on its defaults and through its public functions."""
 
+import os
 from functools import cache, partial
 from types import SimpleNamespace
 
+import llvmlite.binding as llvm
 import numpy as np
 
 import anyfold as af
 from anyfold import ir
+from tests.processors import X86_LEVELS
 
 from .. import data
 from ..cells import Operand, Task
@@ -29,6 +32,11 @@ OPERATIONS = {
 
 def start(threads: int) -> None:
     af.set_num_threads(threads)
+    if "BENCHMARK_AVX2_ONLY" in os.environ:
+        name, features = X86_LEVELS["avx2"]
+        llvm.get_host_cpu_name = lambda: name
+        llvm.get_host_cpu_features = lambda: dict.fromkeys(features, True)
+        af.host_target.cache_clear()
 
 
 @cache

@@ -82,10 +82,16 @@ class Frame:
             terms.append(times(over(counter, access.repeats[depth]), step))
         return plus(*terms)
 
-    def distances(self, rows: Index = 0, positions: Index = 0) -> dict[ir.Var, ir.Expr]:
-        """For each operand that moves, how many bytes on is the element that much later."""
+    def distances(
+        self, rows: Index = 0, segments: Index = 0, positions: Index = 0
+    ) -> dict[ir.Var, ir.Expr]:
+        """For each operand that moves, how many bytes on is the element that much later.
+
+        A segment is one round of the innermost loop: a whole row, if that has no other.
+        """
         steps: list[Index] = [0] * len(self.layout.accesses[0].strides)
-        steps[self.layout.kept_loops - 1], steps[-1] = rows, positions
+        steps[-2:] = segments, positions
+        steps[self.layout.kept_loops - 1] = plus(steps[self.layout.kept_loops - 1], rows)
         offsets = {variable: self.offset(array, steps) for variable, array in self.operands.items()}
         return {
             variable: self.code.let("ahead", ir.as_expr(offset))

@@ -94,10 +94,11 @@ class Rows:
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, start: Sequence[ir.Expr] = ()
     ) -> State:
         """The state of `fold` over `span`."""
-        if isinstance(span.count, int) and fold.order is ir.Order.ANY and fold.tile is not None:
-            if not widths.tile_pays(fold, span.count):
+        if self.frame.layout.rows_are_short and fold.order is ir.Order.ANY and fold.tile_length:
+            longest = self.frame.layout.short_row or SHORT
+            if not widths.tile_pays(fold, longest):
                 fold = fold.replace(tile=None, tile_length=0, summary=None)
-            elif fold.summary is not None and 0 < span.count <= fold.tile_length:
+            elif fold.summary is not None and longest <= fold.tile_length:
                 return self.hold(self.run_tile(fold.summary, elements, span))
         state = self.hold(start or fold.identity)
         self.advance(fold, elements, span, state)
@@ -217,15 +218,15 @@ class Row(Rows):
         own = self.slot if cell.in_panel else 0
         return times(own if slot is None else slot, cell.of.itemsize)
 
-    def read_short_rows(self) -> None:
-        """Load each packed short row whole. Vectorised, that is a transpose in registers."""
+    def read_short_rows(self, length: int) -> None:
+        """Load each contiguous short row whole. Vectorised, that is a transpose in registers."""
         layout = self.frame.layout
         for variable, array in self.frame.operands.items():
             access, size = layout.accesses[array], variable.dtype.itemsize
-            packed = access.strides[-2:] == (size * (layout.short_row or 0), size)
-            if layout.short_row and packed and access.in_memory and access.repeats[-2:] == (1, 1):
+            whole = access.strides[-2:] in ((size * length, size), (None, size))
+            if whole and access.in_memory and access.repeats[-2:] == (1, 1):
                 self.whole_rows[variable] = self.frame.read(
-                    variable, self.counters, layout.short_row, self.ahead.get(variable)
+                    variable, self.counters, length, self.ahead.get(variable)
                 )
 
     def evaluate(

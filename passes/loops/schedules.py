@@ -100,7 +100,7 @@ class Across(Panel):
         rows = self.frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
         wraps = ir.as_expr(plus(first, rows) >= self.count)
         rows_on = ir.where(wraps, ir.minimum(rows - ir.as_expr(self.count), 0), rows)
-        return self.frame.distances(rows_on, ir.where(wraps, length, 0))
+        return self.frame.distances(rows=rows_on, positions=ir.where(wraps, length, 0))
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
         lanes = min(widths.map_lanes(values, self.frame.target), PANEL_GRANULE)
@@ -117,6 +117,8 @@ class Along(Panel):
     in turn.
     """
 
+    ahead: dict[ir.Var, ir.Expr]  # for the pass over the rows that is being written
+
     @property
     def interleaved(self) -> int:
         return self.frame.layout.interleaved
@@ -132,21 +134,30 @@ class Along(Panel):
         """How many positions a vector of about `lanes` covers: a power of two."""
         return 1 << max(lanes * 3 // 2 // self.interleaved, 1).bit_length() - 1
 
-    def slots(self) -> Iterator[Index]:
+    def slots(self, span: Span) -> Iterator[Index]:
         """Loop over the rows that are read one after another."""
+        self.ahead = self.distances_ahead(span)
         if self.interleaved > 1:
             yield 0
         else:
             with self.code.loop("row", 0, self.count) as slot:
                 yield slot
 
-    def lane_row(self, slot: Index, lane: Index, span: Span) -> Row:
+    def distances_ahead(self, span: Span) -> dict[ir.Var, ir.Expr]:
+        """Further along a long segment. After a short one there may be a gap, so in a later one."""
+        frame, inner = self.frame, self.frame.reduced_extents[-1]
+        usual = frame.elements_in(LOOKAHEAD_BYTES) // self.interleaved
+        in_hand = times(over(self.count, self.interleaved), span.count)
+        reach = ir.minimum(in_hand, usual * STREAMS) if span.is_reread else usual
+        if self.interleaved > 1:
+            return frame.distances(positions=reach)
+        is_short = ir.as_expr(inner) <= usual * STREAMS // 2
+        segments = ir.where(is_short, (reach + inner - 1) // inner, 0)
+        return frame.distances(segments=segments, positions=ir.where(is_short, 0, reach))
+
+    def lane_row(self, slot: Index, lane: Index) -> Row:
         row = self.row(lane % self.interleaved if self.interleaved > 1 else slot)
-        ahead: Index = self.frame.elements_in(LOOKAHEAD_BYTES) // self.interleaved
-        if span.is_reread:
-            in_hand = times(over(self.count, self.interleaved), span.count)
-            ahead = ir.minimum(in_hand, ahead * STREAMS)
-        row.ahead = self.frame.distances(positions=ahead)
+        row.ahead = self.ahead
         return row
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
@@ -161,11 +172,12 @@ class Along(Panel):
         rows = self.interleaved
         if rows > 1:
             merged = self.hold(fold.identity)
-            self.copy(self.split(fold, elements, span, 0, rows), merged, rows)
+            for slot in self.slots(span):
+                self.copy(self.split(fold, elements, span, slot, rows), merged, rows)
         else:
             lanes = widths.register_lanes(fold.identity, self.frame.target)
             merged = self.cells(fold.state_dtypes, (self.capacity + 1) * lanes)
-            for slot in self.slots():
+            for slot in self.slots(span):
                 parts = self.split(fold, elements, span, slot, lanes)
                 self.copy(parts, merged, lanes, slot * lanes)
             self.merge_neighbours(fold, merged, lanes)
@@ -185,7 +197,7 @@ class Along(Panel):
             with code.when(rounds > 0):
                 many = self.cells(fold.state_dtypes, wide * rows)
                 with code.lanes(wide * rows) as lane:
-                    row, start = self.lane_row(slot, lane, span), segment.position(over(lane, rows))
+                    row, start = self.lane_row(slot, lane), segment.position(over(lane, rows))
                     own = evolve(segment, start=start, count=rounds, step=wide)
                     row.store(many, row.load(row.sweep(fold, elements, own)), lane)
                 few = self.halve(fold, many, wide * rows, stride * rows)
@@ -193,7 +205,7 @@ class Along(Panel):
                     few = self.combine(fold, parts, few, stride * rows)
                 self.copy(few, parts, stride * rows)
             for first, lane in self.masked_vectors(rounds * wide, segment.count, stride, rows):
-                row, k = self.lane_row(slot, lane, span), plus(first, over(lane, rows))
+                row, k = self.lane_row(slot, lane), plus(first, over(lane, rows))
                 stepped = ir.apply(fold.step, [*row.load(parts, lane), *elements, self.frame.index])
                 row.store(parts, row.evaluate(list(stepped), segment, k), lane)
         return self.halve(fold, parts, stride * rows, wanted)
@@ -238,8 +250,8 @@ class Along(Panel):
         target, rows = self.frame.target, self.interleaved
         stride = self.stride(widths.map_lanes(values, target))
         tail = self.stride(max(widths.modest_lanes(target), widths.fewest_lanes(values, target)))
-        for slot in self.slots():
+        for slot in self.slots(span):
             for segment in self.frame.segments(span):
                 for first, lane in self.vectors(segment.count, stride, min(tail, stride), rows):
                     start = segment.position(plus(first, over(lane, rows)))
-                    yield self.lane_row(slot, lane, span), evolve(segment, start=start, count=1)
+                    yield self.lane_row(slot, lane), evolve(segment, start=start, count=1)

@@ -111,6 +111,18 @@ def cast(code: Builder, value: Value, source: DataType, to: DataType) -> Value:
     return (code.sext if signed else code.zext)(value, result)
 
 
+def int64_to_float64(code: Builder, value: Value) -> Value:
+    """For vectors on x86 before AVX-512, which LLVM would convert lane by lane.
+
+    Each half of the word becomes the mantissa of a float, and one addition rounds their sum.
+    """
+    words, floats = value.type, llvm_type(dtypes.float64, lanes_of(value))
+    low = code.or_(code.and_(value, constant(words, 2**32 - 1)), constant(words, 1023 + 52 << 52))
+    high = code.xor(code.lshr(value, constant(words, 32)), constant(words, 1023 + 84 << 52 | 2**31))
+    upper = code.fsub(code.bitcast(high, floats), constant(floats, 2.0**84 + 2.0**63 + 2.0**52))
+    return code.fadd(upper, code.bitcast(low, floats))
+
+
 def _truncate(code: Builder, value: Value, to: DataType) -> Value:
     """As LLVM's saturating conversions, which it does not vectorise."""
     result = llvm_type(to, lanes_of(value))

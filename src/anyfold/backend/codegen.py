@@ -193,6 +193,9 @@ class Generator(ir.StmtFunctor):
 
     def visit_cast(self, node: ir.Cast) -> Value:
         value, source = self(node.value), node.value.dtype
+        by_halves = self.target.is_x86 and "avx512dq" not in self.target.features and node.lanes > 1
+        if by_halves and (source, node.to) == (dtypes.int64, dtypes.float64):
+            return arithmetic.int64_to_float64(self.code, value)
         return value if source is node.to else arithmetic.cast(self.code, value, source, node.to)
 
     def visit_reinterpret(self, node: ir.Reinterpret) -> Value:
