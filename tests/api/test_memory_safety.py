@@ -111,6 +111,49 @@ def test_every_tail(layout, format, operation, side):
     check(layout, format, operation, side)
 
 
+def guard_tensor(tensor, side):
+    arrays = tuple(guarded(array, side) for array in tensor.stored.arrays)
+    return af.Tensor.of(tensor.stored._replace(arrays=arrays))
+
+
+BLOCK_CASES = {
+    "mxfp4": lambda q, x: af.sum(q, 1),
+    "nvfp4": lambda q, x: af.matmul(q, x[0]),
+    "mxfp8_e4m3": lambda q, x: af.max(q.T, 1),
+    "mxint8": lambda q, x: af.sum(q),
+    "mxfp6_e2m3": lambda q, x: af.cast(q, "float32"),
+}
+
+
+@pytest.mark.parametrize(("format", "operation"), BLOCK_CASES.items(), ids=BLOCK_CASES)
+def test_every_tail_of_packed_codes_and_scales(format, operation, side):
+    for length in LENGTHS:
+        x = np.random.default_rng(length).normal(size=(3, length)).astype("float32")
+        expected = operation(af.cast(x, format), x)
+        for side.now in ("before", "after"):
+            q = guard_tensor(af.cast(guarded(x, side.now), format), side.now)
+            assert operation(q, guarded(x, side.now)).tobytes() == expected.tobytes()
+
+
+OPTION_CASES = {
+    "where": lambda x, keep: af.mean(x, 0, where=keep),
+    "sequential": lambda x, keep: af.sum(x, 1, acc="bfloat16"),
+    "pairwise": lambda x, keep: af.sum(x, 0, acc=af.Accumulator("float16", order="pairwise")),
+    "exact": lambda x, keep: af.sum(x, 1, acc="exact"),
+    "groups": lambda x, keep: af.matmul(x, x.T, acc=af.tensor_core("a100", "float16")),
+}
+
+
+@pytest.mark.parametrize("operation", OPTION_CASES.values(), ids=OPTION_CASES)
+def test_every_tail_with_options(operation, side):
+    for length in LENGTHS:
+        x = np.random.default_rng(length).normal(size=(3, length)).astype("float16")
+        expected = operation(x, x > -1)
+        for side.now in ("before", "after"):
+            result = operation(guarded(x, side.now), guarded(x > -1, side.now))
+            assert result.tobytes() == expected.tobytes()
+
+
 @pytest.mark.parametrize("shape", [(0,), (0, 5), (5, 0)])
 def test_nothing_is_read_of_an_empty_array(shape):
     x = guarded(np.ones(shape, "float32"), "after")

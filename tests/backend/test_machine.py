@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from llvmlite.binding import ffi
 
@@ -102,3 +104,13 @@ def test_pass_managers_are_freed(monkeypatch):
     monkeypatch.setitem(ffi.lib._fntab, name, lambda manager: disposed.append(dispose(manager)))
     emit(ADD, host_target())
     assert len(disposed) == 1
+
+
+@pytest.mark.parametrize("collecting", [False, True])
+def test_compiling_leaves_the_collector_as_it_was(collecting):
+    (gc.enable if collecting else gc.disable)()
+    with pytest.raises(RuntimeError):
+        emit("not LLVM", host_target())
+    was_left = gc.isenabled()
+    gc.enable()
+    assert was_left == collecting

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from anyfold import ir
 from anyfold.backend import codegen
-from anyfold.backend.machine import compile_lock, emit
-from anyfold.dtypes.float_mode import standard_float_mode
+from anyfold.backend.machine import compiling, emit
 from anyfold.passes.layout import Layout, Traits
 from anyfold.passes.lower_to_loops import Lowered, lower_to_loops
 from anyfold.passes.pipeline import Stages, kernel_passes, record, run_passes
@@ -60,7 +59,7 @@ class Nest:
         *,
         polls: bool = False,
     ) -> tuple[Lowered, codegen.Module]:
-        with standard_float_mode():
+        with compiling():
             lowered = lower_to_loops(self.node, layout, target)
             if stages is not None:
                 record(stages, "lower_to_loops", lowered.procedure)
@@ -91,7 +90,7 @@ class MachineKernel:
 
     def __init__(self, nest: Nest, layout: Layout, target: ir.Target, polls: bool = False) -> None:
         key = nest.digest and fingerprint((nest.digest, layout, target, polls), lowered=True)
-        with compile_lock:
+        with compiling():
             build = functools.partial(_compile, nest, layout, target, polls)
             object_code, self.interface = cache.remembered(lambda: key, build)
             imports = {name: extern.address for name, extern in self.interface.externs.items()}

@@ -41,20 +41,24 @@ def _output(array: Strided, dtype: DataType) -> Output:
     for axis in reversed(order):
         strides[axis], size = size, size * max(shape[axis], 1)
     require_addressable(size)
-    return Output(held, shape, strides, is_scalar=known is not None and not shape)
+    return Output(held, shape, tuple(strides), is_scalar=known is not None and not shape)
 
 
-def _finisher(returned: ir.Expr) -> Callable[..., Any] | None:
+def _finisher(returned: ir.Expr, outputs: Sequence[Output]) -> Callable[..., Any] | None:
     """What makes a value like `returned` of the outputs. None if that is the only one as it is."""
-    leaves = flatten(returned)
-    formats = [leaf.dtype if numpy_dtype(leaf.dtype) is None else None for leaf in leaves]
+    wrappers = [
+        None
+        if numpy_dtype(x.dtype) is not None
+        else functools.partial(Tensor.described, (x.dtype, *made[:3]))
+        for x, made in zip(flatten(returned), outputs, strict=True)
+    ]
     if not isinstance(returned, ir.Tuple):
-        return None if (only := formats[0]) is None else lambda codes: Tensor(codes, only)
-    if not any(formats) and not any(isinstance(field, ir.Tuple) for field in returned.fields):
-        return lambda *outputs: outputs
+        return wrappers[0]
+    if not any(wrappers) and not any(isinstance(field, ir.Tuple) for field in returned.fields):
+        return lambda *arrays: arrays
 
-    def finish(*outputs: Array) -> Any:
-        values = (Tensor(x, of) if of else x for x, of in zip(outputs, formats, strict=True))
+    def finish(*arrays: Array) -> Any:
+        values = (wrap(x) if wrap else x for x, wrap in zip(arrays, wrappers, strict=True))
         return nest_like(returned, values, make=tuple)
 
     return finish
@@ -95,7 +99,9 @@ class Plan:
         packed = pack(steps, placer.workspace_bytes, outputs, tiny=self._work < _WORK_PER_THREAD)
         retry = functools.lru_cache(maxsize=1)(lambda: careful().run)
         recover = functools.partial(_recover, self._failures, retry)
-        self.run: Any = Runner(packed, recover, _finisher(returned), (self._kernels, outputs))
+        self.run: Any = Runner(
+            packed, recover, _finisher(returned, outputs), (self._kernels, outputs)
+        )
 
     def _status_bit(self, failure: ir.Failure) -> int:
         if failure not in self._failures:

@@ -12,8 +12,7 @@ from anyfold import ir
 from anyfold.api.kernels import Nest
 from anyfold.api.placement import WORKSPACE, Placer
 from anyfold.api.plan import Plan
-from anyfold.backend.machine import compile_lock
-from anyfold.dtypes.float_mode import standard_float_mode
+from anyfold.backend.machine import compiling
 from anyfold.interpreter import Interpreter
 from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.layout import Strided
@@ -91,14 +90,14 @@ class Program:
 
     @property
     def function(self) -> ir.Function:
-        with compile_lock, standard_float_mode():
+        with compiling():
             if self._function is None:
                 self._function = self._write()
             return self._function
 
     @property
     def typed(self) -> ir.Function:
-        with compile_lock, standard_float_mode():
+        with compiling():
             if self._typed is None:
                 self._typed = run_passes(self.function, typing_passes(self.extra_passes))
             return self._typed
@@ -142,7 +141,7 @@ class Program:
             return _Variant(self.typed, run_passes(self.typed, passes))
 
         if careful not in self._variants:
-            with compile_lock, standard_float_mode():
+            with compiling():
                 if careful not in self._variants:
                     self._variants[careful] = cache.remembered(find_key, fuse)
         return self._variants[careful]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import sys
 import threading
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -44,6 +46,22 @@ machine.emit_assembly(module)
 """
 
 
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Hold the lock, fold constants in the standard float mode, and pause the cycle collector.
+
+    Compiling makes many objects and few cycles, so collections would only slow it.
+    """
+    with compile_lock, standard_float_mode():
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
 @functools.cache
 def host_target() -> Target:
     """The processor that this process runs on."""
@@ -58,11 +76,9 @@ def emit(llvm_ir: str, target: Target, *, assembly: bool = False, optimize: bool
     Without `optimize` it compiles several times faster, for code that is not worth the wait.
     Raises ValueError if LLVM does not know the target, and RuntimeError if the IR is malformed.
     """
-    # LLVM folds calls such as sqrt with the host's own arithmetic, hence the float mode. A context
-    # keeps every type and constant it has seen, so each module gets its own.
+    # A context keeps every type and constant it has seen, so each module gets its own.
     with (
-        compile_lock,
-        standard_float_mode(),
+        compiling(),
         llvm.create_context() as context,
         llvm.parse_assembly(llvm_ir, context) as module,
     ):

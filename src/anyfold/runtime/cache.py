@@ -57,15 +57,19 @@ def remembered(find_key: Callable[[], bytes | None], make: Callable[[], Value]) 
         known: Value = pickle.loads(payload)
         return known
     value = make()
-    if find_key() == key:
+    if find_key() == key and _compiler() == compiler:
         with contextlib.suppress(OSError, RecursionError):
             _write(path, pickle.dumps(value))
     return value
 
 
-@functools.cache
 def _compiler() -> bytes | None:
     """A digest of the compiler. None if its files changed under it, and so may not be what runs."""
+    return _compiler_after(len(sys.modules))  # an edit matters only if an import follows it
+
+
+@functools.lru_cache(maxsize=1)
+def _compiler_after(imports: int) -> bytes | None:
     if sources.STAMP_AT_IMPORT is None or sources.stamp() != sources.STAMP_AT_IMPORT:
         return None
     versions = sys.version, np.__version__, llvmlite.__version__, llvm.llvm_version_info

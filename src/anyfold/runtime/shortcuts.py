@@ -25,7 +25,7 @@ from anyfold.runtime import launcher, objects, system
 from anyfold.runtime.launcher import Runner
 from anyfold.runtime.routine import WORD_BYTES, Field, Operand, Record, Routine, Word
 
-CAPACITY = 4096
+CAPACITY = 1024
 
 _KEY_WORDS = 512
 _MOST_WORDS_AN_OBJECT = 3 + 2 * MAX_RANK
