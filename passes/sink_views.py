@@ -75,10 +75,13 @@ def apply_view(view: ir.View, value: ir.Expr) -> ir.Expr:
     """The same view of another value."""
     if isinstance(view, ir.Rearrange):
         if isinstance(value, ir.Rearrange):
-            axes = [None if axis is None else value.axes[axis] for axis in view.axes]
-            return rearrange(value.value, axes)
+            return rearrange(value.value, _composed(view, value))
         return rearrange(value, view.axes)
     return view.map_children(lambda child: value if child is view.value else child)
+
+
+def _composed(outer: ir.Rearrange, inner: ir.Rearrange) -> list[int | None]:
+    return [None if axis is None else inner.axes[axis] for axis in outer.axes]
 
 
 def _key(chain: _Chain) -> Hashable:
@@ -99,7 +102,7 @@ def _can_sink(node: ir.Node) -> TypeGuard[ir.View]:
 def _lets_through(node: ir.Node, chains: Sequence[_Chain]) -> bool:
     if len(chains) > _MOST_CHAINS or any(len(chain) >= _LONGEST_CHAIN for chain in chains):
         return False
-    if not is_elementwise(node):
+    if not (_is_tensor(node) and is_elementwise(node)):
         return _can_sink(node)
     views = {type(view) for chain in chains for view in chain}
     shapes = [child.shape for child in node.children() if _is_tensor(child)]
@@ -116,11 +119,10 @@ def _below(node: ir.Node, chain: _Chain, child: ir.Node) -> _Chain:
         return ()
     if not _can_sink(node):
         return chain
-    match node, chain:
-        case ir.Rearrange(value, inner), (ir.Rearrange(seen, outer), *rest) if seen.ndim == len(
-            inner
-        ):
-            return ir.Rearrange(value, [None if k is None else inner[k] for k in outer]), *rest
+    first = chain[0] if chain else None
+    is_aligned = first is not None and first.value.ndim == node.ndim
+    if is_aligned and isinstance(first, ir.Rearrange) and isinstance(node, ir.Rearrange):
+        return ir.Rearrange(node.value, _composed(first, node)), *chain[1:]
     return node, *chain
 
 

@@ -111,6 +111,7 @@ def test_integers_of_any_width_take_bit_operations():
 def test_integers_compare_by_value():
     signed, unsigned = np.array([-1, 2**63 - 1, 5]), np.array([2**64 - 1, 2**63, 5], np.uint64)
     assert_as_numpy(lambda a, b: [a < b, a == b, b > -1, a >= 2**70, b != -1], signed, unsigned)
+    assert_as_numpy(lambda x, limit: [x < limit], INTS, 300)
 
 
 def test_astype_truncates_and_saturates_floats_and_wraps_integers():

@@ -123,6 +123,18 @@ def test_a_users_node_has_children_a_method_and_a_text_form():
     assert str(Expand()(TwoTimes(TwoTimes(x)))) == "((x * 2) * 2)"
 
 
+def test_a_users_node_may_hold_a_list_of_children():
+    @ir.node
+    class First(ir.Expr):
+        values: list[ir.Expr]
+
+        def infer_type(self):
+            return self.values[0].type
+
+    x, y = ir.Var("x", "int64"), ir.Var("y", "int64")
+    assert str(ir.bind(First([x, x + 1]), {x: y})) == "first((y, (y + 1)))"
+
+
 def test_nodes_are_frozen_and_slotted():
     for node in (*TYPES.values(), ir.Var("x") + 1, TwoTimes(ir.const(1)), ir.Block([])):
         assert not hasattr(node, "__dict__")

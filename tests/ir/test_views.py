@@ -42,6 +42,13 @@ def test_a_slice_of_a_slice_has_a_short_length():
     assert str(value[::2][::-3].shape) == "(max(((n - 195) // 6), 0),)"
 
 
+def test_a_reshape_of_a_reshape_gets_its_lengths_back():
+    value = ir.Var("x", tensor("n", "m"))
+    for width in range(2, 100):
+        value = value.reshape(-1, width).T
+    assert value.reshape("n", -1).shape == ("n", "m")
+
+
 def test_a_generic_function_slices_by_its_own_lengths():
     x = ir.Var("x", ir.TensorType(("n",), dtype := ir.TypeVar("T", "dtype")))
     half = ir.Function([x], x[: x.shape[0] // 2] * x.shape[0], [dtype])

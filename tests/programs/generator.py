@@ -106,6 +106,8 @@ class _Writer:
         self.lengths = {name: self.choice(lengths) for name in "abc"}
         while math.prod(self.lengths.values()) > MOST_ELEMENTS:
             self.lengths[self.choice("abc")] = self.choice(lengths[:3])
+        if self.random() < 0.05:
+            self.lengths[self.choice("abc")] = 0
         self.depth = 0
 
     def shapes(self):
@@ -236,6 +238,8 @@ class _Writer:
             [
                 lambda x, **how: af.reduce(name, x, **how),
                 lambda x, **how: af.reduce(name, x, **how),
+                lambda x, **how: af.max(x.astype("float32"), nan="omit", **how),
+                lambda x, **how: af.reduce("min", x, indices=True, **how)[0],
                 lambda x, **how: af.reduce(total, _on_grid(x, grid), **how),
                 lambda x, **how: af.sum(_on_grid(x, grid), where=x > 1, **how),
                 lambda x, **how: af.reduce(own, x.astype("int64"), **how),
@@ -258,6 +262,23 @@ class _Writer:
         dtype = values[a].dtype
         reduce, join = self.exact_reducer(), self.choice([build.add, build.multiply])
         return lambda v: join(v[a], reduce(v[a], axis=axis, keepdims=True).astype(dtype))
+
+    def dot(self, values):
+        (a, b), dtype = self.pair(values), self.choice(["int8", "float32", "bfloat16"])
+        if not (values[a].ndim and values[a].shape[-1:] == values[b].shape[-1:]):
+            return None
+        return lambda v: af.dot(_on_grid(v[a], dtype), _on_grid(v[b], dtype))
+
+    def checked(self, values):
+        """A Check that fails only in an arm that is not taken."""
+        a, limit = self.pick(values), self.randint(0, 3)
+
+        def step(v):
+            count = af.count_nonzero(v[a])
+            inner = ir.check(count > limit, ValueError, "untaken", v[a])
+            return ir.if_else(count > limit, inner, v[a] * v[a])
+
+        return step
 
     def rounding_reduction(self, values):
         a, axis = self.reduced(values)
@@ -314,7 +335,7 @@ class _Writer:
 
     STEPS = (
         binary, binary, binary, unary, cast, where, transpose, index, index, reshape, reduction,
-        reduction, normalise, normalise,
+        reduction, normalise, normalise, dot, checked,
     )  # fmt: skip
     NESTING = (let, branch, call, reference, match)
 

@@ -21,9 +21,9 @@ from anyfold.ir.operands import (
     astype,
     generic,
     is_python_number,
+    promote,
     python_type,
 )
-from anyfold.ir.operands import promote as promote
 from anyfold.ir.tensor import Number
 
 _Operation: TypeAlias = Callable[[Operand, Operand], Expr]
@@ -69,19 +69,29 @@ def _bitwise(make: type[binary.Bitwise]) -> _Operation:
     return _operation(build, make.__name__, make.__doc__)
 
 
+def _is_native_integer(value: Operand) -> bool:
+    return isinstance(value, Expr) and value.dtype.is_integer and not value.dtype.is_custom
+
+
+def _compare_integers(make: type[binary.Comparison], a: Expr, b: Expr) -> Expr:
+    left, right = promote(a, b)
+    if not left.dtype.is_float:
+        return make(left, right)
+    unsigned = make(astype(a, dtypes.uint64), astype(b, dtypes.uint64))
+    return where((left < 0) | (right < 0), make(left, right), unsigned)
+
+
 def _comparison(make: type[binary.Comparison], compare: Callable[[Any, Any], Any]) -> _Operation:
     """Integers compare by value, as in NumPy, even where no one format holds both."""
 
     def build(a: Operand, b: Operand) -> Expr:
+        if _is_native_integer(a) and _is_native_integer(b):
+            return _compare_integers(make, as_expr(a), as_expr(b))
         try:
-            left, right = promote(a, b)
+            return make(*promote(a, b))
         except OverflowError:  # a Python int lies beyond all the values of the other operand
             x = as_expr(b if is_python_number(a) else a)
             return x == x if compare(*(n if is_python_number(n) else 0 for n in (a, b))) else x != x
-        if left.dtype.is_float and all(isinstance(x, Expr) and x.dtype.is_integer for x in (a, b)):
-            unsigned = make(astype(a, dtypes.uint64), astype(b, dtypes.uint64))
-            return where((left < 0) | (right < 0), make(left, right), unsigned)
-        return make(left, right)
 
     return _operation(build, make.__name__, make.__doc__)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Mapping
-from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,10 +31,12 @@ def _fma(a: Any, b: Any, c: Any) -> float:
         return float(a * b + c)
     if not math.isfinite(c):
         return float(c)
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    if abs(exact) >= 2**1024 - 2**970:
-        return math.inf if exact > 0 else -math.inf
-    return float(exact)
+    (p, q), (r, s), (t, u) = (float(x).as_integer_ratio() for x in (a, b, c))
+    numerator = p * r * u + t * q * s
+    try:
+        return numerator / (q * s * u)  # Python rounds a quotient of integers correctly
+    except OverflowError:
+        return math.inf if numerator > 0 else -math.inf
 
 
 def fma(a: Values, b: Values, c: Values) -> Values:

@@ -54,18 +54,22 @@ class Expr(Node, Operators):
     def infer_type(self) -> Type:
         raise NotImplementedError
 
+    def _lacks(self, what: str) -> IRTypeError:
+        advice = "" if rules.is_known(self.type) else "; a function under @ir.generic waits for it"
+        return IRTypeError(f"a value of type {self.type} has no known {what}{advice}")
+
     @property
     def dtype(self) -> DataType:
         dtype = getattr(self.type, "dtype", None)
         if not isinstance(dtype, DataType):
-            raise IRTypeError(f"a value of type {self.type} has no known dtype")
+            raise self._lacks("dtype")
         return dtype
 
     @property
     def shape(self) -> Shape:
         shape = () if isinstance(self.type, PrimType) else getattr(self.type, "shape", None)
         if not isinstance(shape, tuple):
-            raise IRTypeError(f"a value of type {self.type} has no known shape")
+            raise self._lacks("shape")
         return shape
 
     @property

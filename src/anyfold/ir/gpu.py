@@ -19,7 +19,7 @@ BLOCK_BITS = 8
 WARP = 1 << WARP_BITS
 """How many neighbouring threads can Exchange values."""
 BLOCK = 1 << BLOCK_BITS
-"""How many threads a block has."""
+"""How many threads a block has. So many fit a processor however many registers each takes."""
 
 
 @node

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeVar, dataclass_transform
 
@@ -12,6 +14,7 @@ import attrs
 
 _Class = TypeVar("_Class", bound=type)
 
+_SEQUENCE = re.compile(r"(\w+\.)*(Sequence|list)\[")
 _EXCERPT = "\n  in the expression"
 _EXCERPT_LINES = 8
 
@@ -39,17 +42,13 @@ class CompilerError(Exception):
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(attrs.field,))
 def node(cls: _Class) -> _Class:
-    """Make `cls` a frozen, slotted attrs class. Fields annotated `Sequence` are kept as tuples."""
-    return attrs.frozen(cls, eq=False, repr=False, field_transformer=_freeze_sequences)
-
-
-def _freeze_sequences(_: type, fields: list[Any]) -> list[Any]:
-    return [
-        field.evolve(converter=tuple)
-        if str(field.type).startswith("Sequence[") and field.converter is None
-        else field
-        for field in fields
-    ]
+    """Make `cls` a frozen, slotted attrs class. A `Sequence` or `list` field becomes a tuple."""
+    for name, annotation in inspect.get_annotations(cls).items():
+        default = vars(cls).get(name, attrs.NOTHING)
+        is_plain = default is attrs.NOTHING or isinstance(default, tuple)
+        if is_plain and _SEQUENCE.match(str(annotation)):
+            setattr(cls, name, attrs.field(default=default, converter=tuple))
+    return attrs.frozen(cls, eq=False, repr=False, getstate_setstate=False)
 
 
 class Node:

@@ -150,6 +150,12 @@ def promote_types(a: DataType, b: DataType) -> DataType:
 def promote(*operands: Operand) -> list[Expr]:
     """The operands in one format. Python numbers adopt that of the others."""
     kinds = list(map(python_type, operands))
+    if len(operands) == 2 and isinstance(first := operands[0], Expr) and not kinds[0]:
+        second = operands[1]  # the two cases that lowerings meet thousands of times
+        if type(second) is int and not first.dtype.is_bool:
+            return [first, const(second, first.dtype)]
+        if isinstance(second, Expr) and not kinds[1] and second.dtype is first.dtype:
+            return [first, second]
     values = [x if kind else as_expr(x) for x, kind in zip(operands, kinds, strict=True)]
     typed = [x.dtype for x, kind in zip(values, kinds, strict=True) if not kind]
     dtype = functools.reduce(promote_types, typed) if typed else dtypes.bool_

@@ -85,7 +85,7 @@ class Operators:
 
     def astype(self, dtype: DTypeLike) -> Expr:
         """This value in another format, by that format's own rounding."""
-        return ir.build.astype(self, dtype)
+        return ir.astype(self, dtype)
 
     def reshape(self, *shape: Any) -> Expr:
         return ir.views.reshape(self, *shape)

@@ -26,7 +26,7 @@ def is_known(type_: Type) -> bool:
 def number(dtype: DataType, operation: str) -> DataType:
     if dtype.kind is Kind.STRING:
         raise IRTypeError(f"{operation} needs numbers, not {dtype}")
-    if dtype.kind == "block":
+    if dtype.kind is Kind.BLOCK:
         raise IRTypeError(
             f"{operation} needs a format of single numbers, but {dtype} is block-scaled; "
             "af.cast quantises to it"

@@ -110,7 +110,7 @@ class Compound(Type):
             )
 
 
-class DimName(DimOperators, str):  # type: ignore[misc]
+class DimName(DimOperators, str):
     """A named dimension. It is a string that takes Python's arithmetic."""
 
     __slots__ = ()
@@ -125,6 +125,7 @@ class DimExpr(DimOperators, Compound):
         "-": operator.sub,
         "*": operator.mul,
         "//": operator.floordiv,
+        "/": operator.floordiv,  # where a Reshape will check that nothing is left over
         "min": min,
         "max": max,
     }
@@ -155,12 +156,15 @@ def combine_dims(op: str, a: Dim, b: Dim) -> Dim:
         return apply(a, b)
     if op == "-":
         return combine_dims("+", a, -b)
-    if (op, b) in (("+", 0), ("*", 1), ("//", 1)) or ((op, b) == ("max", 0) and _is_natural(a)):
+    if (op, b) in (("+", 0), ("*", 1), ("//", 1), ("/", 1)) or (
+        (op, b) == ("max", 0) and _is_natural(a)
+    ):
         return a
     if isinstance(a, DimExpr) and isinstance(a.b, int):
         if op == a.op and op in _COMMUTATIVE:
             return combine_dims(op, a.a, apply(a.b, b))
-        if a.op in ("min", "max") and (op == "+" or (op == "//" and b > 0)):
+        keeps_order = op == "+" or (op == "//" and b > 0)
+        if (a.op in ("min", "max") and keeps_order) or (a.op, op) == ("max", "min"):
             return combine_dims(a.op, combine_dims(op, a.a, b), apply(a.b, b))
         if (a.op, op) == ("//", "+"):
             return combine_dims("//", combine_dims("+", a.a, a.b * b), a.b)
@@ -190,7 +194,7 @@ def evaluate_dim(extent: Dim, known: Mapping[Any, int]) -> int:
         return extent
     if isinstance(extent, DimExpr):
         a, b = evaluate_dim(extent.a, known), evaluate_dim(extent.b, known)
-        if extent.op == "//" and b == 0:
+        if extent.op in ("//", "/") and b == 0:
             raise ValueError(f"the dimension {extent} divides by zero")
         return DimExpr.OPERATORS[extent.op](a, b)
     if extent not in known:
@@ -269,7 +273,7 @@ def prim_type(dtype: DataType | Unique, lanes: int = 1) -> PrimType:
 
 
 @node
-class PointerType(Type):
+class PointerType(Compound):
     """The address of a buffer."""
 
     element_type: Type = field(converter=_as_part)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +17,10 @@ from anyfold.ir.node import IRTypeError
 from anyfold.ir.operands import generic
 from anyfold.ir.tensor import Rearrange, Reshape, Slice
 from anyfold.ir.types import Dim, DimExpr, TupleType, as_dim, combine_dims, element_count
+
+_plus, _minus, _over, _least, _most = (
+    functools.partial(combine_dims, op) for op in ("+", "-", "//", "min", "max")
+)
 
 
 def rearrange(value: Expr, axes: Sequence[int | None]) -> Expr:
@@ -53,24 +60,20 @@ def _quotient(shape: Sequence[Dim], divisors: Sequence[Dim]) -> Dim:
     """The size of `shape` over the product of `divisors`, with common factors cancelled."""
     if 0 in divisors:
         raise IRTypeError("a length of -1 is ambiguous beside a length of 0")
-    above, below = _factors(shape), []
-    for factor in _factors(divisors):
-        if factor in above:
-            above.remove(factor)
-        else:
-            below.append(factor)
-    return combine_dims("//", element_count(above), element_count(below))
-
-
-def _factors(extents: Sequence[Dim]) -> list[Dim]:
-    factors: list[Dim] = []
-    for each in extents:
-        match each:
-            case DimExpr("*", a, b):
-                factors += _factors([a, b])
-            case _:
-                factors.append(each)
-    return factors
+    powers: collections.Counter[Dim] = collections.Counter()
+    numbers = {1: 1, -1: 1}  # the numerator and the denominator
+    pending = [*((extent, 1) for extent in shape), *((extent, -1) for extent in divisors)]
+    while pending:
+        match pending.pop(0):
+            case DimExpr("*" | "/" as op, a, b), power:
+                pending += [(a, power), (b, power if op == "*" else -power)]
+            case int(factor), power:
+                numbers[power] *= factor
+            case factor, power:
+                powers[factor] += power
+    common = math.gcd(*numbers.values())
+    above = element_count([*(+powers).elements(), numbers[1] // common])
+    return combine_dims("/", above, element_count([*(-powers).elements(), numbers[-1] // common]))
 
 
 def index(value: Expr, key: Any) -> Expr:
@@ -124,7 +127,7 @@ def _pick(value: Expr, axis: int, position: Dim) -> Expr:
     extent = value.shape[axis]
     if isinstance(extent, int) and isinstance(position, int) and not -extent <= position < extent:
         raise IndexError(f"index {position} is outside an axis of length {extent}")
-    return Slice(value, axis, 1, combine_dims("+", extent if _from_end(position) else 0, position))
+    return Slice(value, axis, 1, _plus(extent, position) if _from_end(position) else position)
 
 
 def _slice(value: Expr, axis: int, part: slice) -> Expr:
@@ -138,21 +141,19 @@ def _slice(value: Expr, axis: int, part: slice) -> Expr:
         return value
     if step < 0:  # it is a forward slice of the reversed axis, where position i is at -1 - i
         start, stop = (None if at is None else _mirror(at, extent) for at in (start, stop))
-    first, span = _span(extent, start or 0, stop)
-    length = combine_dims(
-        "max", combine_dims("//", combine_dims("+", span, abs(step) - 1), abs(step)), 0
-    )
-    if not isinstance(length, int) and _holds_one(start or 0, stop, abs(step)):
+    start = start or 0
+    first, span = _span(extent, start, stop)
+    length = _most(_over(_plus(span, abs(step) - 1), abs(step)), 0)
+    if not isinstance(length, int) and _holds_one(start, stop, abs(step)):
         # So that it broadcasts. An axis that is too short for it then fails as an index would.
-        return _pick(value, axis, start or 0 if step > 0 else _mirror(start or 0, extent))
-    first = first if step > 0 else combine_dims("-", combine_dims("-", extent, 1), first)
-    return Slice(value, axis, length, first, step)
+        return _pick(value, axis, start if step > 0 else _mirror(start, extent))
+    return Slice(value, axis, length, first if step > 0 else _minus(_minus(extent, 1), first), step)
 
 
 def _mirror(position: Dim, extent: Dim) -> Dim:
     if isinstance(position, int):
         return -1 - position
-    return combine_dims("max", combine_dims("-", combine_dims("-", extent, 1), position), 0)
+    return _most(_minus(_minus(extent, 1), position), 0)
 
 
 def _holds_one(start: Dim, stop: Dim | None, step: int) -> bool:
@@ -167,15 +168,11 @@ def _holds_one(start: Dim, stop: Dim | None, step: int) -> bool:
 
 def _span(extent: Dim, start: Dim, stop: Dim | None) -> tuple[Dim, Dim]:
     """Where a forward slice begins, and how far it goes from there, which may be negative."""
-    if stop is None or _from_end(stop):
-        end = combine_dims("+", extent, stop or 0)
-    else:
-        end = combine_dims("min", extent, stop)
+    stops_near_end = stop is None or _from_end(stop)
+    end = _plus(extent, stop or 0) if stops_near_end else _least(extent, stop or 0)
     if not _from_end(start):
-        return start, combine_dims("-", end, start)
-    first = combine_dims("max", combine_dims("+", extent, start), 0)
-    if stop is None or _from_end(stop):  # said in a way that names `extent` only once
-        return first, combine_dims(
-            "+", combine_dims("min", extent, combine_dims("-", 0, start)), stop or 0
-        )
-    return first, combine_dims("-", end, first)
+        return start, _minus(end, start)
+    first = _most(_plus(extent, start), 0)
+    if stops_near_end:  # said in a way that names `extent` only once
+        return first, _plus(_least(extent, _minus(0, start)), stop or 0)
+    return first, _minus(end, first)

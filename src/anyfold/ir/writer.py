@@ -9,8 +9,8 @@ from typing import TypeAlias
 from anyfold import dtypes
 from anyfold.dtypes import DataType
 from anyfold.ir import loops
-from anyfold.ir.build import as_expr
 from anyfold.ir.expr import Expr, FloatImm, IntImm, Var
+from anyfold.ir.operands import as_expr
 from anyfold.ir.types import PointerType, prim_type
 
 Index: TypeAlias = Expr | int
