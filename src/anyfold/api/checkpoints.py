@@ -54,7 +54,7 @@ def load_safetensors(path: str | os.PathLike[str]) -> dict[str, Any]:
         for name, record in json.loads(metadata.get(_METADATA_KEY, "{}")).items():
             parts = [name + suffix for suffix in _SUFFIXES[: record["parts"]]]
             tensors[name] = _usual(restore(record, tuple(codes_of(tensors.pop(x)) for x in parts)))
-    except (SafetensorError, ValueError, TypeError, LookupError) as error:
+    except (SafetensorError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise ValueError(f"cannot read {os.fspath(path)} as safetensors: {error}") from error
     if _METADATA_KEY not in metadata:
         for name in list(tensors):
@@ -76,21 +76,13 @@ def save_safetensors(
     arrays: dict[str, tuple[Array, DataType]] = {}
     records = {}
     for name, value in tensors.items():
-        operand = as_operand(value)
-        stored = (
-            operand
-            if isinstance(operand, Tensor)
-            else Tensor(codes_of(operand), format_of(operand))
-        ).stored
+        stored = _stored(as_operand(value))
         if not (stored.storage.is_plain and _is_in_safetensors(stored.storage.dtype)):
             records[name] = describe(stored, with_code=False) | {"parts": len(stored.arrays)}
-        for suffix, codes, of in zip(
-            _SUFFIXES, stored.arrays, stored.storage.factors, strict=False
-        ):
+        parts = zip(_SUFFIXES, stored.arrays, stored.storage.factors, strict=False)
+        for suffix, codes, of in parts:
             if suffix and name + suffix in tensors:
-                raise ValueError(
-                    f"{name + suffix!r} is needed as the name of the scales of {name!r}"
-                )
+                raise ValueError(f"the name {name + suffix!r} is needed for the scales of {name!r}")
             dense = np.require(np.asarray(codes), codes.dtype.newbyteorder("<"), "C")
             arrays[name + suffix] = dense, of if _is_in_safetensors(of) else of.unsigned
     specs = {
@@ -98,6 +90,12 @@ def save_safetensors(
         for name, (x, of) in arrays.items()
     }
     serialize_file(specs, path, {**metadata, _METADATA_KEY: json.dumps(records)})
+
+
+def _stored(operand: Array | Tensor) -> Stored:
+    if isinstance(operand, Tensor):
+        return operand.stored
+    return Tensor(codes_of(operand), format_of(operand)).stored
 
 
 def _is_in_safetensors(dtype: DataType) -> bool:

@@ -75,7 +75,9 @@ class Specialiser:
     def _runner(self, options: Hashable, *arguments: Argument) -> Callable[..., Any]:
         """A function of the arguments' arrays, which gives the result."""
         program, arrays = self.program(options, arguments), geometries(arguments)
-        return (GpuPlan(program, arrays) if program.target.is_gpu else program.plan(arrays)).run
+        plan = GpuPlan(program, arrays) if program.target.is_gpu else program.plan(arrays)
+        run: Callable[..., Any] = plan.run
+        return run
 
     def _build(
         self, target: ir.Target, signature: Signature, options: Hashable

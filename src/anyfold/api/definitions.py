@@ -14,7 +14,7 @@ from anyfold.api.tensor import Tensor
 from anyfold.datatype import keys, registry
 from anyfold.datatype.invoke import invoke
 from anyfold.datatype.keys import Operation
-from anyfold.datatype.lower import MAX_ENUMERATED_BITS
+from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS
 from anyfold.dtypes import DataType, Limits, names
 from anyfold.formats import Block, Float, Table
 from anyfold.formats.family import definition_of
@@ -68,10 +68,8 @@ def _describe_format(dtype: DataType, with_code: bool) -> Record:
     if with_code:
         declared = registry.declaration_of(dtype)
         lowerings = dict(_lowerings(dtype))
-        can_decode = (
-            f"llvm.{Operation.cast(registry.value_type(dtype) or dtype, dtype)}" in lowerings
-        )
-        record["lowerings"] = lowerings if can_decode else None
+        decode = Operation.cast(registry.value_type(dtype) or dtype, dtype)
+        record["lowerings"] = lowerings if f"llvm.{decode}" in lowerings else None
         record["limits"] = declared.limits and asdict(declared.limits)
         promises = {"kind": dtype.kind, "order": declared.order, "rounding": declared.rounding}
         record["promises"] = {key: value and str(value) for key, value in promises.items()}
@@ -102,7 +100,7 @@ def _define(record: Record) -> DataType:
 
 def _agrees(dtype: DataType, record: Record) -> bool:
     if "samples" in record:
-        return dtype.bits == record["bits"] and _samples(dtype) == record["samples"]
+        return [dtype.bits, _samples(dtype)] == [record["bits"], record["samples"]]
     return _describe_format(dtype, with_code=False) == record
 
 

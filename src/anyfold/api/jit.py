@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, overload
@@ -24,7 +23,8 @@ from anyfold.passes.infer_types import infer_types
 from anyfold.passes.pipeline import Pass
 from anyfold.passes.specialise import bind_dimensions, specialise
 
-_SETTING_TYPES = (bool, str, tuple, dict, set, type, enum.Enum, np.dtype, ir.Expr)
+_MARKS_OF_DATA = ("__array__", "__cuda_array_interface__", "__len__", "__float__", "__complex__")
+_SETTINGS = (bool, str, tuple, dict, set, type, enum.Enum, np.dtype, ir.Expr)
 _ONLY_ARRAYS = None
 """The options of a call whose arguments are all positional, and none of them static."""
 
@@ -47,7 +47,7 @@ class Compiled(Specialiser):
     ) -> None:
         self.__name__ = getattr(function, "__name__", type(function).__name__)
         super().__init__(self.__name__, self._trace, target, passes)
-        self._options = {"target": target, "passes": self._passes}
+        self._options: dict[str, Any] = {"target": target, "passes": self._passes}
         self._function, self._signature = function, inspect.signature(function)
         parameters = self._signature.parameters.values()
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -93,7 +93,7 @@ class Compiled(Specialiser):
         options: list[tuple[Any, ...]] = []
         operands = []
         for place, value in (*enumerate(args), *keywords.items()):
-            if not (place in self._static_places or _is_setting(type(value))):
+            if not (place in self._static_places or _is_setting(value)):
                 options.append((place,))
                 operands.append(value)
             elif _is_ir(value):
@@ -176,7 +176,8 @@ class _CompiledFunction(Compiled):
             return function
 
         def build(*operands: ir.Expr) -> ir.Expr:
-            return ir.apply(function, list(map(_converted, operands, function.params)))
+            body: ir.Expr = ir.apply(function, list(map(_converted, operands, function.params)))
+            return body
 
         declared = zip(signature, function.params, strict=True)
         return trace(self._names, tuple(x._replace(shape=p.shape) for x, p in declared), build)
@@ -184,9 +185,7 @@ class _CompiledFunction(Compiled):
     def _argument_types(self, signature: Signature) -> list[ir.Type]:
         """A Python number, or a block-scaled tensor, takes on its parameter's dtype."""
         declared = [getattr(param.type, "dtype", None) for param in self._ir.params]
-        pairs = list(
-            zip(signature, itertools.chain(declared, itertools.repeat(None)), strict=False)
-        )
+        pairs = list(zip(signature, [*declared, *[None] * len(signature)], strict=False))
         bound = {of: given.dtype for given, of in pairs if of is not None and given.form is None}
         types: list[ir.Type] = []
         for (shape, dtype, form), of in pairs:
@@ -210,11 +209,11 @@ def _is_ir(value: Any) -> bool:
     return isinstance(value, ir.Expr) or (type(value) is tuple and any(map(_is_ir, value)))
 
 
-@functools.lru_cache(maxsize=256)
-def _is_setting(kind: type) -> bool:
-    """Whether values of this class are neither numbers nor arrays."""
-    marks = ("__array__", "__cuda_array_interface__", "__len__", "__float__", "__complex__")
-    return issubclass(kind, _SETTING_TYPES) or not any(hasattr(kind, mark) for mark in marks)
+def _is_setting(value: Any) -> bool:
+    """Whether `value` is neither a number nor an array."""
+    if isinstance(value, _SETTINGS):
+        return True
+    return not any(hasattr(type(value), mark) for mark in _MARKS_OF_DATA)
 
 
 def _identity(value: Any) -> Hashable:

@@ -67,7 +67,8 @@ class Results(ir.Tuple):
             if place is None:
                 return next(fields)
             arrays = [next(fields) for _ in place.storage.factors]
-            return Tensor.of(Stored(*place, tuple(map(codes_of, reversed(arrays)))))
+            codes = tuple(map(codes_of, reversed(arrays)))
+            return Tensor.of(Stored(place.storage, place.shape, codes))
 
         def assemble(computed: tuple[Any, ...]) -> Any:
             fields = iter(computed)

@@ -72,7 +72,7 @@ class Block(DataType):
             if fields not in _made:
                 self, spelling = object.__new__(cls), _spell(*fields)
                 name, bits = _SHORT_NAMES.get(spelling, spelling), fields[0].bits
-                self.__attrs_init__(  # type: ignore[attr-defined]
+                self.__attrs_init__(
                     name, _TYPE_CODE, bits, Kind.BLOCK, *fields, measure=self._limits
                 )
                 _made[fields] = self
@@ -130,7 +130,7 @@ class Block(DataType):
         """The element for `value`, rounded once. `scales` are the block's and the tensor's."""
         limits = self.element.limits
         is_narrow = (
-            all(float32.limits.covers(each.dtype.limits) for each in (value, *scales))
+            all(fit_single([each.dtype]) for each in (value, *scales))
             and len(scales) == 1
             and limits.precision + SPARE_BITS <= float32.limits.precision
             and float32.limits.covers(evolve(limits, quantum=limits.quantum / 2**SPARE_BITS))
@@ -151,7 +151,7 @@ def product_limits(factors: Sequence[DataType]) -> Limits:
     return Limits(
         -largest,
         largest,
-        1 + sum(limits.precision - 1 for limits in each) + _carries(each),
+        sum(limits.precision for limits in each if limits.precision > 1) or 1,  # 1: a power of two
         math.prod(limits.quantum for limits in each),
         math.prod(limits.smallest_normal for limits in each),
         any(limits.has_infinity for limits in each),
@@ -159,22 +159,18 @@ def product_limits(factors: Sequence[DataType]) -> Limits:
     )
 
 
-def _carries(each: Sequence[Limits]) -> int:
-    """A product gains a bit for each factor, after the first, that need not be a power of two."""
-    return max(sum(limits.precision > 1 for limits in each) - 1, 0)
+def fit_single(factors: Sequence[DataType]) -> bool:
+    """Whether float32 holds every product of one value from each format."""
+    return float32.limits.covers(product_limits(factors))
 
 
 def product(factors: Sequence[Expr], dtype: DataType) -> Expr:
     """The product in float32 or float64. Partial products stay in float32 while they are exact."""
-
-    def fits(some: Sequence[Expr]) -> bool:
-        return float32.limits.covers(product_limits([factor.dtype for factor in some]))
-
     *first, last = factors
     if not first:
         return last.astype(dtype)
-    work = dtype if fits(first) and fits([last]) else float64
-    head = product(first, float32 if fits(first) else float64)
+    head = product(first, float32 if fit_single([x.dtype for x in first]) else float64)
+    work = dtype if head.dtype is float32 and fit_single([last.dtype]) else float64
     return (head.astype(work) * last.astype(work)).astype(dtype)
 
 
@@ -204,7 +200,7 @@ def _extents(block: int | Sequence[int | None] | str | None) -> Extents | None:
         if block not in (None, "tensor", "row"):
             raise ValueError(f"block= is a length, a tuple, 'row' or 'tensor', not {block!r}")
         return (None,) if block == "row" else None
-    given = block if isinstance(block, Sequence) else [block]
+    given: Sequence[Any] = block if isinstance(block, Sequence) else [block]
     lengths = [None if n is None or n == -1 else operator.index(n) for n in given]
     if not lengths or any(n is not None and not 0 < n <= _LONGEST_BLOCK for n in lengths):
         raise ValueError(f"a block has from 1 to 2^32 elements along an axis, not {block}")

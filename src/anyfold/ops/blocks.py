@@ -10,7 +10,6 @@ from anyfold import dtypes, ir
 from anyfold.datatype import Mode
 from anyfold.dtypes import DataType, DTypeLike, float32, float64, uint8
 from anyfold.formats.blocks import Block, Extents, product
-from anyfold.ir import rules
 from anyfold.ir.node import node
 from anyfold.ir.tensor import run_count
 from anyfold.ir.types import combine_dims
@@ -208,9 +207,7 @@ def _fitted(given: ir.Expr, shape: ir.Shape, role: str) -> ir.Expr:
     fits = ir.const(True)
     for has, needs in zip(given.shape, shape, strict=True):
         fits &= ir.Extent(has) == ir.Extent(needs)
-    given = ir.check(fits, ValueError, f"{role} must have one entry for each block", given)
-    rules.broadcast_shapes([given.shape, shape])
-    return given
+    return ir.check(fits, ValueError, f"{role} must have one entry for each block", given)
 
 
 def _is_high(odd: ir.Expr, storage: Storage) -> ir.Expr:
@@ -223,8 +220,8 @@ def _unpack(packed: ir.Expr, storage: Storage, shape: ir.Shape) -> ir.Expr:
     assert axis is not None
     others = [k for k in range(len(shape)) if k != axis]
     # Counting along rows of even length lets the loops over a dense tensor merge into one.
-    count = ir.Iota([*(shape[k] for k in others), combine_dims("*", packed.shape[axis], 2)])
-    count = rearrange(count, [[*others, axis].index(k) for k in range(len(shape))])
+    rows = ir.Iota([*(shape[k] for k in others), combine_dims("*", packed.shape[axis], 2)])
+    count = rearrange(rows, [[*others, axis].index(k) for k in range(len(shape))])
     byte = ir.Repeat(packed, axis, shape[axis], 2)
     return ir.where(_is_high(ir.Slice(count, axis, shape[axis], 0), storage), byte >> NIBBLE, byte)
 
