@@ -28,7 +28,8 @@ from anyfold.passes.loops.schedules import Across, Along, Panel
 from anyfold.passes.partition import GRANULE, LOOKAHEAD_BYTES, PANEL_GRANULE
 
 _PANEL_BYTES = 16 << 10  # of each operand, at one position: long enough to be streamed
-_STACK_BYTES = 256 << 10
+_STACK_BYTES = 256 << 10  # past this, the panel is narrowed
+_ANY_WIDTH = 1 << 20
 _COSTLY = 20  # nodes, constants included; fewer are as quickly computed again as read back
 _PARTIAL_BYTES = 8  # the room for each field of a partial state
 
@@ -42,18 +43,18 @@ class Lowered(NamedTuple):
 
 def lower_to_loops(nest: ir.Map, layout: Layout, target: ir.Target) -> Lowered:
     sizes = [param.dtype.itemsize for param in nest.function.params]
-    widest = {
-        Schedule.ALONG: PANEL_GRANULE,
-        Schedule.ACROSS: _PANEL_BYTES // min(sizes, default=4),
-        Schedule.DIRECT: 1 << 20,
-        Schedule.SCALAR: 1,
+    widest, narrowest = {
+        Schedule.ALONG: (PANEL_GRANULE, layout.interleaved),
+        Schedule.ACROSS: (_PANEL_BYTES // min(sizes, default=4), PANEL_GRANULE),
+        Schedule.DIRECT: (_ANY_WIDTH, _ANY_WIDTH),
+        Schedule.SCALAR: (1, 1),
     }[layout.schedule]
     while True:
         kernel = _Kernel(nest, Frame(nest.function, layout, target), widest)
         procedure, excess = kernel.write(), kernel.frame.stack_bytes // _STACK_BYTES
-        if not excess or widest <= PANEL_GRANULE or layout.schedule is not Schedule.ACROSS:
+        if not excess or widest == narrowest:
             return Lowered(procedure, widest, kernel.partial_bytes, _work(nest, layout, target))
-        widest = max(widest >> excess.bit_length(), PANEL_GRANULE)
+        widest = max(widest >> excess.bit_length(), narrowest)
 
 
 def _work(nest: ir.Map, layout: Layout, target: ir.Target) -> float:

@@ -26,11 +26,10 @@ class Panel(Rows):
     Work that is done once a row gets a lane for each row.
     """
 
-    def __init__(
-        self, frame: Frame, counters: Sequence[Index], count: Index, capacity: int
-    ) -> None:
+    def __init__(self, frame: Frame, counters: Sequence[Index], count: Index, widest: int) -> None:
         super().__init__(frame)
-        self.counters, self.count, self.capacity = counters, count, capacity
+        self.counters, self.count, self.widest = counters, count, widest
+        self.capacity = max(widest, widths.modest_lanes(frame.target))
 
     def row(self, slot: Index) -> Row:
         return Row(self.frame, [*self.counters[:-1], plus(self.counters[-1], slot)], slot)
@@ -176,7 +175,7 @@ class Along(Panel):
                 self.copy(self.split(fold, elements, span, slot, rows), merged, rows)
         else:
             lanes = widths.register_lanes(fold.identity, self.frame.target)
-            merged = self.cells(fold.state_dtypes, (self.capacity + 1) * lanes)
+            merged = self.cells(fold.state_dtypes, (self.widest + 1) * lanes)
             for slot in self.slots(span):
                 parts = self.split(fold, elements, span, slot, lanes)
                 self.copy(parts, merged, lanes, slot * lanes)

@@ -32,3 +32,73 @@ def test_every_tail_matches_numpy(name, dtype, layout):
     for length in LENGTHS:
         x, axis = LAYOUTS[layout](values, length)
         np.testing.assert_array_equal(getattr(af, name)(x, axis), getattr(np, name)(x, axis))
+
+
+ODD_LAYOUTS = {
+    "two rows": lambda x: (x[:2002].reshape(2, -1), 0),
+    "every seventh": lambda x: (x[::7], None),
+    "every second, backward": lambda x: (x[::-2], None),
+    "three of four": lambda x: (x[:4004].reshape(-1, 4)[:, :3], None),
+    "three of twenty": lambda x: (x[:4020].reshape(-1, 20)[:, :3], 1),
+    "small matrices": lambda x: (x[:909].reshape(-1, 3, 3), 1),
+    "pooling": lambda x: (x[:1480].reshape(10, 2, 37, 2), (1, 3)),
+    "channels": lambda x: (x[:5390].reshape(10, 11, 7, 7), (0, 2, 3)),
+    "broadcast": lambda x: (np.broadcast_to(x[:77], (33, 77)), 0),
+}
+
+
+@pytest.mark.parametrize("layout", ODD_LAYOUTS)
+def test_narrow_and_strided_layouts_match_numpy(layout):
+    values = np.random.default_rng(2).integers(-120, 120, 6000).astype("float32")
+    x, axis = ODD_LAYOUTS[layout](values)
+    total, (least, position) = af.sum(x, axis), af.reduce("min", x, axis, indices=True)
+    axes = tuple(range(x.ndim)) if axis is None else np.atleast_1d(axis)
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*np.shape(total), -1)
+    np.testing.assert_array_equal(total, rows.sum(-1))
+    np.testing.assert_array_equal(least, rows.min(-1))
+    np.testing.assert_array_equal(position, rows.argmin(-1))
+
+
+@pytest.mark.parametrize("order", ["sequential", "pairwise"])
+def test_an_ordered_fold_gives_the_same_bits_along_and_across_rows(order):
+    acc = af.Accumulator("float16", order=order)
+    for shape in [(9, 9), (70, 16), (33, 131), (200, 23)]:
+        x = np.random.default_rng(3).normal(size=shape).astype("float16")
+        expected = [af.sum(row, acc=acc) for row in x]
+        np.testing.assert_array_equal(af.sum(x, 1, acc=acc), expected)
+        np.testing.assert_array_equal(af.sum(np.asfortranarray(x), 1, acc=acc), expected)
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (301, 1001), (3, 100_001), (100_001, 3)])
+def test_the_bits_do_not_depend_on_threads_or_address(shape):
+    size, before = np.prod(shape), af.get_num_threads()
+    values = np.random.default_rng(4).normal(size=size)
+    results = set()
+    try:
+        for threads in (1, 2, 3, 7):
+            af.set_num_threads(threads)
+            x = np.empty(size + threads)[threads:]
+            x[:] = values
+            # A new function each time, since a plan is made for the thread count of its day.
+            program = af.jit(lambda x: (af.sum(x, 0), af.var(x, -1)))
+            results.add(b"".join(each.tobytes() for each in program(x.reshape(shape))))
+    finally:
+        af.set_num_threads(before)
+    assert len(results) == 1
+
+
+def test_a_state_too_large_for_the_stack_is_refused():
+    wide = af.Reducer(
+        "wide",
+        identity=[0.0] * 256,
+        lift=lambda value: [value] * 256,
+        combine=lambda a, b: [x + y for x, y in zip(a, b, strict=True)],
+        order="pairwise",
+    )
+    portable = af.Target(af.host_target().triple, "generic", {"avx512bw"})
+    with pytest.raises(ValueError, match="on the stack"):
+        _ = (
+            af.jit(lambda x: af.reduce(wide, x, 0), target=portable)
+            .specialize(np.ones((20, 20)))
+            .llvm_ir
+        )

@@ -30,6 +30,7 @@ from anyfold.backend.polling import Poller
 from anyfold.dtypes import DataType, Kind
 
 KERNEL_NAME = "kernel"
+MAX_STACK_BYTES = 1 << 20
 
 
 class Module(NamedTuple):
@@ -58,6 +59,7 @@ class Generator(ir.StmtFunctor):
         self.failures: list[ir.Failure] = []
         self.externs: dict[ir.Extern, str] = {}
         self.words_used = 0
+        self.stack_bytes = 0
         self.on_stack: set[ir.Var] = set()
 
     def word(self, position: int) -> Value:
@@ -97,6 +99,12 @@ class Generator(ir.StmtFunctor):
     def visit_allocate(self, node: ir.Allocate) -> None:
         element = llvm_type(dtypes.uint8 if node.of.is_bool else node.of)
         self.on_stack.add(node.var)
+        self.stack_bytes += node.count * node.of.itemsize
+        if self.stack_bytes > MAX_STACK_BYTES:
+            raise ValueError(
+                f"this program's reductions would keep over {MAX_STACK_BYTES >> 20} MiB of state "
+                "on the stack; use fewer at once, or smaller states"
+            )
         self.remember(node.var, self.code.stack(element, node.count, self.target.vector_bytes))
 
     def visit_for(self, node: ir.For) -> None:
