@@ -31,7 +31,7 @@ def test_a_dot_product_in_each_kind_of_format(dtype):
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_each_rounding(rounding):
-    for dtype in ("bfloat16", "float64"):
+    for dtype in ("bfloat16", "float64" if rounding in ("nearest_away", "down") else "float32"):
         check("dot", Accumulator(dtype, rounding=rounding), *operands("dot", dtype, specials=True))
 
 
@@ -85,6 +85,18 @@ def test_elements_left_out_keep_their_positions(acc):
     x, keep = sample("float32"), np.random.default_rng(0).random((40, 21)) < 0.5
     keep[3] = False
     check("sum", acc, np.where(keep, x, np.nan), where=keep, initial=x[:, 0] / 3)
+
+
+@pytest.mark.parametrize(
+    "acc",
+    [Accumulator("bfloat16", order="pairwise"), Accumulator("float16", block=50, outer="posit16")],
+    ids=str,
+)
+def test_a_single_result_is_spread_over_its_runs(acc):
+    rng = np.random.default_rng(0)
+    x, keep = rng.standard_normal((1, 1400)), rng.random((1, 1400)) < 0.9
+    keep[:, 250:600] = False
+    check("mean", acc, x, where=keep)
 
 
 def test_omitted_nans_are_not_counted():

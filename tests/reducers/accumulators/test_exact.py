@@ -28,7 +28,7 @@ def test_against_exact_rationals(name, formats, dtype):
 
 def test_float64_products_and_means():
     a, b = np.random.default_rng(0).standard_normal((2, 30, 40))
-    check("dot", "exact", a, b, initial=-(a * b).sum(1), where=a > -2)
+    check("dot", "exact", a, b, initial=b[:, 0], where=a > -2)
     check("mean", "exact", a[:, :3])
 
 

@@ -11,9 +11,12 @@ from anyfold import ir
 from anyfold.dtypes import int64
 from anyfold.ir import Expr, Order
 from anyfold.reducers.accumulators.arithmetic import Number, Term, holder, holder_of, multiplied
+from anyfold.reducers.accumulators.lines import Line
 from anyfold.reducers.accumulators.register import INITIAL_STEP_DRAW, Register, TermOf
 from anyfold.reducers.reducer import Indexed, Reducer, State, Tile, choose
 from anyfold.reducers.trace import Run
+
+_SHORTEST_RUN = 8  # the totals of shorter blocks are too many to store
 
 Folding = Callable[[Run, Expr | None], Expr]
 """Gives the total of a run, from an initial value or from none, as its register holds it."""
@@ -89,12 +92,22 @@ def in_blocks(outer: Register, length: int, inner: Register, fold: Folding) -> F
     """Each block's total comes from `fold`, which computes in `inner`."""
     chain = _Chain(outer)
 
-    def absorb(run: Run, state: State) -> State:
-        total = Number.of(fold(run, None), inner.dtype)
-        return chain.take(state, [outer.round([total], run.start)], run.start)
+    def term_of(totals: Sequence[Expr], index: Expr) -> Term:
+        return [outer.round([Number.of(totals[0], inner.dtype)], index)]
 
-    reducer = in_runs("fold of blocks", chain.identity, length, absorb)
-    return lambda run, initial: run.state(reducer, initial=chain.start(initial))[0]
+    def absorb(run: Run, state: State) -> State:
+        return chain.take(state, term_of([fold(run, None)], run.start), run.start)
+
+    def fold_blocks(run: Run, initial: Expr | None) -> Expr:
+        if isinstance(run, Line) and length >= _SHORTEST_RUN:
+            blocks = run.runs(length)
+            totals = Line.of([fold(blocks, None)], None if run.keep is None else blocks.count > 0)
+            return sequentially(outer, term_of)(totals, initial)
+        reducer = in_runs("fold of blocks", chain.identity, length, absorb)
+        total: Expr = run.state(reducer, initial=chain.start(initial))[0]
+        return total
+
+    return fold_blocks
 
 
 class _Tree(NamedTuple):
