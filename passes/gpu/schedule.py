@@ -136,7 +136,8 @@ def classify_threads(
 
     def access(k: int, array: Strided) -> Access:
         def in_class(at: int, stride: int) -> bool:
-            if at == depth:
+            # The CPU's loops run ordered folds. Told of a unit stride, they would load vectors.
+            if at == depth and not demands.is_ordered:
                 return stride in (0, array.itemsize)
             return stride == 0 and at >= len(loops.kept)
 

@@ -147,7 +147,7 @@ CASES = {
     "mxfp4": reduction("sum", "mxfp4", (3, 352), 1, NARROW),
     "mxfp8 across": reduction("max", "mxfp8_e4m3", (50, 96), 0),
     "to nvfp4": Case(lambda x: af.cast(x, "nvfp4"), [("float32", (5, 72))]),
-    "sequential": reduction("sum", "float32", (300, 40), 1, acc="bfloat16"),
+    "sequential": reduction("sum", "float32", (300, 43), 1, acc="bfloat16"),
     "pairwise": reduction(
         "sum", "float32", (45, 70), 0, acc=af.Accumulator("float16", order="pairwise")
     ),

@@ -109,9 +109,8 @@ _LIBRARIES = _PyTorch(), _CuPy()
 def locate(value: Any) -> tuple[Library, int] | None:
     """The library and the number of the GPU, if `value` is an array on one."""
     for library in _LIBRARIES:
-        if isinstance(value, getattr(sys.modules.get(library.name), library.array_class, ())):
-            if not getattr(value, "is_cuda", True):
-                return None
+        is_ours = isinstance(value, getattr(sys.modules.get(library.name), library.array_class, ()))
+        if is_ours and getattr(value, "is_cuda", True):  # PyTorch's own answer is much faster
             kind, ordinal = value.__dlpack_device__()
             return (library, ordinal) if kind in CUDA_DEVICE_TYPES else None
     return None
