@@ -1,0 +1,211 @@
+"""Splits a program whose tensors lie in chunks into stages that each see one chunk.
+
+    s = reduce(sum, x, axes=0)          fold:   fn (x) { reduce(sum, x, axes=0) }
+    s[0] / extent(n)                    merge:  fn (a, b) { a + b }
+                                        finish: fn (state, extent) { state / extent }
+
+Only the reductions over a dimension that is cut are taken out; the others stay in their stage.
+Extents and indices are those of the whole tensors. Both sides of a Retry are folded, because
+only the merged state shows whether the careful one is needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from anyfold import dtypes, ir
+from anyfold.ir.dimensions import rebuild
+from anyfold.ir.types import evaluate_dim
+from anyfold.ir.views import rearrange
+from anyfold.passes.fuse import flatten
+from anyfold.passes.simplify import simplify
+from anyfold.passes.sink_views import is_elementwise
+
+
+class Field(NamedTuple):
+    """One result of an earlier stage."""
+
+    stage: int
+    position: int
+
+
+Input: TypeAlias = ir.Var | Field | int
+"""A parameter of the whole program, an earlier result, or a number."""
+
+
+class Stage(NamedTuple):
+    """`function` runs on each chunk of the dimensions `names`, and gives a tuple.
+
+    Its first parameters take the `inputs`. Then comes one for each name: a vector that is as long
+    as the chunk, and full of the chunk's first position. `merge` makes one tuple of two, for the
+    chunks along the `merged` dimensions.
+    """
+
+    function: ir.Function
+    inputs: Sequence[Input]
+    names: Sequence[str]
+    merged: Sequence[str] = ()
+    merge: ir.Function | None = None
+
+
+def _tensors(root: ir.Expr) -> Iterator[ir.Expr]:
+    """The expressions under `root` and outside its folds, children first."""
+    nodes = ir.walk(root, lambda node: not isinstance(node, ir.Fold | ir.Type))
+    return (node for node in nodes if isinstance(node, ir.Expr))
+
+
+def _operands(node: ir.Expr) -> list[ir.Expr]:
+    return [child for child in node.children() if isinstance(child, ir.Expr)]
+
+
+def _space(node: ir.Expr) -> ir.Shape:
+    return tuple(node.space) if isinstance(node, ir.Reduce) else getattr(node.type, "shape", ())
+
+
+def match_dimensions(function: ir.Function) -> ir.Function:
+    """`function`, with one name for all the dimensions that line up, and so must be cut alike."""
+    leaders: dict[ir.Dim, ir.Dim] = {}
+
+    def leader(dim: ir.Dim) -> ir.Dim:
+        return leader(leaders[dim]) if dim in leaders else dim
+
+    for node in _tensors(function.body):
+        if isinstance(node, ir.View) and not isinstance(node, ir.Rearrange):
+            raise ValueError(
+                "a program on chunks cannot slice, reshape or use block formats; "
+                "do that to the chunked array, or run the program on each chunk"
+            )
+        is_aligned = is_elementwise(node) or isinstance(node, ir.Reduce | ir.Retry)
+        for operand in _operands(node) if is_aligned else ():
+            for pair in zip(reversed(_space(node)), reversed(operand.shape), strict=False):
+                first, second = sorted(map(leader, pair), key=lambda dim: type(dim) is not int)
+                if 1 not in pair and first != second:
+                    leaders[second] = first
+
+    class Rename(ir.NodeMutator):
+        def visit_node(self, node: ir.Node) -> ir.Node:
+            return node if isinstance(node, ir.Fold) else rebuild(node, self, leader)
+
+    return simplify(Rename()(function))  # so that a reduction written twice is folded once
+
+
+def split_at_chunks(
+    function: ir.Function, lengths: Mapping[str, int], cut: Collection[str]
+) -> tuple[list[Stage], list[Field]]:
+    """The stages of a function whose dimensions are matched, and where its results are.
+
+    `lengths` are those of the whole tensors, and the dimensions in `cut` have several chunks.
+    """
+    local, stages = _Localise(lengths, cut), list[Stage]()
+    for group in _sibling_reductions(function.body, cut):
+        fields = [field for node in group for field in local.visit_reduce(node)]
+        states = [ir.Var("state", field.type) for field in fields]
+        local.inputs |= {state: Field(len(stages), k) for k, state in enumerate(states)}
+        merged, merge = _merged(group[0], cut), _merge([node.fold for node in group], states)
+        stages.append(local.stage(fields)._replace(merged=merged, merge=merge))
+        unused = iter(states)
+        for node in group:
+            local.remember(node, ir.Tuple([next(unused) for _ in node.fold.identity]))
+
+    # Results that span the same chunks share a stage, so that their data is read once.
+    results = [local(result) for result in flatten(function.body)]
+    spans = [frozenset(result.shape).intersection(cut) for result in results]
+    places: dict[int, Field] = {}
+    for span in dict.fromkeys(spans):
+        members = [k for k, own in enumerate(spans) if own == span]
+        places |= {k: Field(len(stages), position) for position, k in enumerate(members)}
+        stages.append(local.stage([results[k] for k in members]))
+    return stages, [places[k] for k in range(len(results))]
+
+
+def _merged(node: ir.Reduce, cut: Collection[str]) -> list[str]:
+    return [str(node.space[axis]) for axis in node.axes if node.space[axis] in cut]
+
+
+def _sibling_reductions(body: ir.Expr, cut: Collection[str]) -> list[list[ir.Reduce]]:
+    """The reductions across chunks, in groups that can share a read, each after those it needs."""
+    depths: dict[ir.Expr, int] = {}
+    groups: dict[tuple[int, ir.Shape, Sequence[int]], list[ir.Reduce]] = {}
+    for node in _tensors(body):
+        depths[node] = max((depths[operand] for operand in _operands(node)), default=0)
+        names = [dim for dim in _space(node) if dim in cut]
+        if len(set(names)) < len(names):
+            raise ValueError("two axes that share a dimension must each be one chunk; rechunk them")
+        if isinstance(node, ir.Reduce) and _merged(node, cut):
+            if node.fold.order is not ir.Order.ANY:
+                raise ValueError(
+                    f"chunks cannot be merged in {node.fold.order} order; rechunk so that the "
+                    "reduced axes are whole, or use the default accumulator or acc='exact'"
+                )
+            depths[node] += 1
+            groups.setdefault((depths[node], _space(node), node.axes), []).append(node)
+    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+
+
+def _merge(folds: Sequence[ir.Fold], states: Sequence[ir.Var]) -> ir.Function:
+    """Each fold's `combine`, on tensors of states."""
+    others = [state.replace() for state in states]
+    a, b = iter(states), iter(others)
+    fields = []
+    for fold in folds:
+        operands = [next(side) for side in (a, b) for _ in fold.identity]
+        fields.extend(ir.apply(fold.combine, operands))
+    return ir.Function([*states, *others], ir.Tuple(fields))
+
+
+class _Localise(ir.ExprMutator):
+    """Rewrites expressions so that on a chunk they give their part of the whole."""
+
+    def __init__(self, lengths: Mapping[str, int], cut: Collection[str]) -> None:
+        self.lengths, self.cut = lengths, cut
+        self.inputs: dict[ir.Var, Input] = {}
+        self.starts = {
+            name: ir.Var("start", ir.TensorType((name,), dtypes.int64)) for name in lengths
+        }
+
+    def stage(self, values: Sequence[ir.Expr]) -> Stage:
+        nodes = list(_tensors(ir.Tuple(values)))
+        params = [node for node in nodes if isinstance(node, ir.Var) and node in self.inputs]
+        spanned = [dim for node in nodes for dim in _space(node) if isinstance(dim, str)]
+        names = list(dict.fromkeys(spanned))
+        function = ir.Function([*params, *(self.starts[name] for name in names)], ir.Tuple(values))
+        return Stage(function, [self.inputs[param] for param in params], names)
+
+    def visit_var(self, node: ir.Var) -> ir.Expr:
+        self.inputs[node] = node
+        return node
+
+    def visit_fold(self, node: ir.Fold) -> ir.Fold:
+        return node
+
+    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
+        field: ir.Expr = self(node.tuple_value)[node.index]
+        return field
+
+    def visit_extent(self, node: ir.Extent) -> ir.Expr:
+        extent = ir.Var("extent", dtypes.int64)
+        self.inputs[extent] = evaluate_dim(node.length, self.lengths)
+        return extent
+
+    def visit_iota(self, node: ir.Iota) -> ir.Expr:
+        if not any(dim in self.cut for dim in node.extents):
+            return node
+        index: ir.Expr | None = None
+        for axis, dim in enumerate(node.extents):
+            if dim != 1:
+                own = ir.Iota([dim]) + self.starts[str(dim)] if dim in self.cut else ir.Iota([dim])
+                own = rearrange(own, [0 if k == axis else None for k in range(node.ndim)])
+                index = own if index is None else index * self(ir.Extent(dim)) + own
+        assert index is not None
+        return index
+
+    def visit_reduce(self, node: ir.Reduce) -> ir.Expr:
+        local, step = node.map_children(self), node.fold.step
+        if not _merged(node, self.cut) or step.params[-1] not in ir.free_variables(step.body):
+            return local
+        # The whole tensor's index comes as one more element. It has gaps, which a tile may not.
+        indexed = ir.Function([*step.params, ir.Var("local", dtypes.int64)], step.body)
+        index = ir.Iota([dim if axis in node.axes else 1 for axis, dim in enumerate(node.space)])
+        fold = ir.Fold(node.fold.identity, indexed, node.fold.combine)
+        return local.replace(fold=fold, operands=[*local.operands, self(index)])
