@@ -128,12 +128,14 @@ def test_a_beta_of_zero_ignores_out():
 def test_alpha_and_beta_come_before_the_rounding():
     x, out = np.array([256, 1], "float32"), np.array(-256, ml_dtypes.bfloat16)
     assert af.sum(x, beta=1, out=out) == 1
+    assert af.sum(x, beta=2**-70, out=out) == 258  # a hair above a midpoint
 
 
 def test_whole_factors_keep_integers_exact():
     x = np.array([2**62, 1])
     assert af.sum(x, alpha=3, beta=-2, out=np.array(2**62)) == 2**62 + 3
     assert af.sum(np.array([3, 4]), alpha=0.25, beta=1, out=np.array(0)) == 2
+    assert af.sum(x, acc="exact", alpha=-1) == -(2**62) - 1
     with pytest.raises(OverflowError):
         af.sum(x, alpha=2, beta=1, out=np.array(0))
 

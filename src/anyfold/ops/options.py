@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Collection
@@ -10,6 +11,7 @@ from typing import Any
 from attrs import evolve, field, fields, frozen
 
 from anyfold import ir
+from anyfold.datatype.exact import fma_to_odd
 from anyfold.dtypes import DataType, float64, int64
 from anyfold.ir import rules
 from anyfold.ops.accumulate import accumulate
@@ -80,12 +82,12 @@ def run_operation(operation: Operation, run: Run, options: Options, default: Dat
     """The finished result of a built-in operation, which is a `default` unless the options say."""
     operands, initial = [value.dtype for value in run.values], options.initial
     if options.acc is not None:
-        emulated = options.dtype if not options.blends else float64
-        result = accumulate(operation.name, options.acc, run, initial=initial, dtype=emulated)
+        in_format = functools.partial(accumulate, operation.name, options.acc, run, initial=initial)
         if not options.blends:
-            return result
-        plain = accumulate(operation.name, options.acc, run, initial=initial, dtype=options.dtype)
-        return _round(result, options, plain.dtype)
+            return in_format(dtype=options.dtype)
+        own = in_format(dtype=None)
+        exact = in_format(dtype=float64) if own.dtype.is_float else own
+        return _round(exact, options, options.dtype or own.dtype)
 
     to = unrounded = options.dtype or default
     if options.blends:
@@ -137,7 +139,8 @@ def _round(value: ir.Expr | Int128, options: Options, dtype: DataType) -> ir.Exp
     if options.beta is not None and options.previous is not None:
         beta, previous = options.beta.astype(float64), options.previous
     kept = ir.where(beta == 0, -0.0, beta * previous.astype(float64))
-    estimate = ir.fma(real, alpha, kept)
+    has_room = dtype.is_float and dtype.limits.precision + 2 <= float64.limits.precision
+    estimate = (fma_to_odd if has_room else ir.fma)(real, alpha, kept)
     word = value.low if isinstance(value, Int128) else value
     if dtype.is_float or word.dtype.is_float:
         return round_to(estimate, dtype)

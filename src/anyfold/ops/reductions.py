@@ -48,7 +48,8 @@ def matmul(a: ir.Expr, b: ir.Expr, **options: Any) -> ir.Expr:
         raise ValueError("matmul needs operands with at least one axis")
     inner = a.shape[-1], b.shape[-2 if b.ndim > 1 else 0]
     if b.ndim > 1:
-        a, b = a[..., None], b[..., None, :, :] if a.ndim > 1 else b
+        b = b[..., None, :, :] if a.ndim > 1 else b
+        a = a[..., None]
     product = _reduce(MATMUL, [a, b], -2 if b.ndim > 1 else -1, **options)
     message = "matmul needs the first operand's rows to be as long as the second's columns"
     return ir.check(ir.Extent(inner[0]) == ir.Extent(inner[1]), ValueError, message, product)

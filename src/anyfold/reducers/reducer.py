@@ -112,6 +112,8 @@ def wants_more(function: Callable[..., Any], given: int) -> bool:
     """Whether `function` needs more than `given` positional arguments."""
     if isinstance(function, Indexed):
         return True
+    if inspect.isfunction(function) and not function.__dict__:  # far quicker than its signature
+        return given < function.__code__.co_argcount - len(function.__defaults__ or ())
     parameters = inspect.signature(function).parameters.values()
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     return given < sum(p.kind in positional and p.default is p.empty for p in parameters)
@@ -145,7 +147,7 @@ def map_state(function: Callable[..., Any], first: State, *rest: State) -> State
 def conform(state: State, like: State) -> State:
     """`state`, with each leaf promoted together with the matching leaf of `like`."""
     return map_state(
-        lambda model, leaf: leaf if is_data(leaf) else ir.build.promote(leaf, model)[0], like, state
+        lambda model, leaf: leaf if is_data(leaf) else ir.promote(leaf, model)[0], like, state
     )
 
 

@@ -25,7 +25,7 @@ from anyfold.reducers.terms import Terms, scaled
 from anyfold.reducers.trace import Run
 
 _CENTRED_TILE = 1 << 12  # the second pass finds these in cache
-_CENTRED_RUN = 128  # within 2^-46
+_CENTRED_RUN = 64  # with the tile's 64 runs, within 2^-46
 _UNCENTRED_TILE = 1 << 14
 _UNCENTRED_RUN = 256  # with the tile's 64 runs, within 2^-44
 
