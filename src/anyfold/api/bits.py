@@ -12,6 +12,7 @@ import numpy as np
 
 import anyfold  # for `cast`, which is built on this module and so is reached at call time
 from anyfold import dtypes
+from anyfold.api.dask import is_dask
 from anyfold.api.gpu_arrays import GpuArray
 from anyfold.api.operands import as_operand, codes_of, format_of
 from anyfold.api.pytorch import is_torch, to_torch
@@ -25,6 +26,10 @@ from anyfold.ops.blocks import NIBBLE, Storage
 
 def bits(x: Any) -> Any:
     """The codes of `x`, as unsigned integers that share its memory. Packed codes stay packed."""
+    if is_dask(x):
+        from anyfold.api.dask.codes import lazy_bits  # which imports Dask
+
+        return lazy_bits(x)
     if isinstance(codes := codes_of(x), GpuArray):
         return codes.as_library_array(dtypes.dtype(codes.dtype))
     return to_torch(codes) if is_torch(x) else codes
@@ -44,6 +49,10 @@ def from_bits(
     A block format takes `scales`, in their own format or as its codes. Four-bit codes lie two to a
     byte along the last axis if there are scales or a `packing`, or if `shape` leaves no choice.
     """
+    if is_dask(codes):
+        from anyfold.api.dask.codes import lazy_from_bits  # which imports Dask
+
+        return lazy_from_bits(codes, dtypes.dtype(dtype), (scales, tensor_scale, shape, packing))
     of, operand = dtypes.dtype(dtype), as_operand(codes)
     element = of.element if isinstance(of, Block) else of
     raw = _codes(operand, element, "codes")

@@ -10,6 +10,7 @@ import numpy as np
 from anyfold import dtypes, ir, ops
 from anyfold.api.calls import prepare
 from anyfold.api.compiled import with_shortcuts
+from anyfold.api.dask import is_dask
 from anyfold.api.jit import jit
 from anyfold.api.operands import as_operand, codes_of, format_of
 from anyfold.api.tensor import values_of
@@ -56,7 +57,7 @@ def _cast(
     if isinstance(to, Block) or not (scales is None and tensor_scale is None and packing is None):
         if isinstance(to, Block) and scales is not None:
             scales = _scale_values(scales, to)
-        x = x if isinstance(x, ir.Expr) else as_operand(x)
+        x = x if isinstance(x, ir.Expr) or is_dask(x) else as_operand(x)
         given = {"seed": key, "scales": scales, "tensor_scale": tensor_scale}
         return _quantise.prepare_call((x, to), {"packing": packing, **mode, **given})
     return prepare(ops.cast, {"x": x, "seed": key}, dtype=to, **mode)

@@ -11,6 +11,7 @@ import numpy as np
 
 from anyfold import datatype, dtypes, ir
 from anyfold.api import gpu_kernels
+from anyfold.api.dask import is_dask
 from anyfold.api.devices import Site, check_target, choose_target
 from anyfold.api.gpu_plan import GpuPlan
 from anyfold.api.operands import as_operand
@@ -56,6 +57,11 @@ class Specialiser:
         _all_specialisers.add(self)
 
     def prepare(self, options: Hashable, args: Sequence[Any], *, weak: bool = False) -> Call:
+        if any(map(is_dask, args)):
+            from anyfold.api.dask.graphs import call_lazily  # which imports Dask
+
+            program_for = functools.partial(self.program, options)
+            return Call(functools.partial(call_lazily, program_for, weak=weak), args)
         arguments, arrays, has_torch = describe(args, weak=weak)
         runner = self.runner(options, *arguments)
         return Call(then(runner, _all_to_torch) if has_torch else runner, arrays)
