@@ -81,6 +81,8 @@ class _Kernel:
         frame = self.frame
         vectorised = self.schedule in (Schedule.ALONG, Schedule.ACROSS)
         first, end = (ir.Var(name, dtypes.int64) for name in ("first_task", "end_task"))
+        columns, width = frame.kept_extents[-1], self.panel_width
+        self.panels_across = self.code.index("panels", (columns + width - 1) // width)
         with self.code.loop("task", first, end) as task:
             if vectorised and Traits.of(self.nest).splittable:
                 self.write_chunk(task)
@@ -125,7 +127,7 @@ class _Kernel:
         if frame.layout.interleaved > 1:
             counters = [*frame.unravel(number, sheets), 0]
             return Along(frame, counters, frame.layout.interleaved, self.widest)
-        *outer, panel = frame.unravel(number, [*sheets, (columns + width - 1) // width])
+        *outer, panel = frame.unravel(number, [*sheets, self.panels_across])
         first = self.code.index("column", panel * width)
         count = self.code.let("columns", ir.minimum(columns - first, width))
         schedule = Along if self.schedule is Schedule.ALONG else Across

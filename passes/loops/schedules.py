@@ -187,8 +187,12 @@ class Along(Panel):
     ) -> State:
         """The states of `wanted` parts of a row. While it lasts, more parts share the work."""
         code, rows, target = self.code, self.interleaved, self.frame.target
-        stride = self.stride(widths.tail_lanes(fold, elements, target))
-        wide = max(self.stride(widths.fold_lanes(fold, elements, target)), stride)
+        lanes, one_load = (
+            widths.fold_lanes(fold, elements, target),
+            self.frame.elements_in(target.vector_bytes),
+        )
+        stride = self.stride(max(widths.tail_lanes(fold, elements, target), min(one_load, lanes)))
+        wide = max(self.stride(lanes), stride)
         parts = self.cells(fold.state_dtypes, stride * rows)
         self.fill(parts, fold.identity, stride * rows)
         for segment in self.frame.segments(span):
