@@ -68,6 +68,12 @@ def test_scales_may_lack_their_axes_of_length_one():
     assert af.from_bits(codes, Block("int8"), scales=0.5).tolist() == [[0.5, 1], [1.5, -2]]
 
 
+def test_python_integers_are_codes_and_floats_are_values():
+    assert af.from_bits(0x40, "posit8") == 1
+    for scales in ([128], [2.0]):
+        assert af.from_bits([64, 32], "mxint8", scales=scales).tolist() == [2, 1]
+
+
 def test_narrow_codes_may_carry_their_sign():
     assert af.from_bits(np.array([-3, 2], "int8"), "int3").tolist() == [-3, 2]
 
@@ -78,6 +84,7 @@ def test_narrow_codes_may_carry_their_sign():
         (CODES, "posit16", {}, TypeError, "uint16, not uint8"),
         (np.ones(3, "float16"), "posit16", {}, TypeError, "not float16"),
         (CODES + 5, Table("twenty", range(20)), {}, ValueError, "20 codes"),
+        ([256], "posit8", {}, ValueError, "not codes of posit8"),
         (pack(CODES), "float4_e2m1fn", {}, ValueError, "packing="),
         (CODES, "posit8", {"scales": SCALES}, TypeError, "has no scales"),
         (CODES, "posit8", {"shape": (5, 64)}, ValueError, "do not fit"),

@@ -133,7 +133,8 @@ def test_rounding_modes():
     first, same, other = (
         np.asarray(af.cast(x, fmt, scales=1, rounding="stochastic", seed=k)) for k in (1, 1, 2)
     )
-    assert abs(first.mean() - 0.25) < 0.03
+    traced = af.jit(lambda x: af.cast(x, fmt, scales=1, rounding="stochastic", seed=1))(x)
+    assert abs(first.mean() - 0.25) < 0.03 and np.array_equal(first, traced)
     assert np.array_equal(first, same) and not np.array_equal(first, other)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -53,9 +52,10 @@ def from_bits(
         from anyfold.api.dask.codes import lazy_from_bits  # which imports Dask
 
         return lazy_from_bits(codes, dtypes.dtype(dtype), (scales, tensor_scale, shape, packing))
-    of, operand = dtypes.dtype(dtype), as_operand(codes)
+    of = dtypes.dtype(dtype)
     element = of.element if isinstance(of, Block) else of
-    raw = _codes(operand, element, "codes")
+    operand = _as_codes(codes, element)
+    raw = _raw(operand, element, "codes")
     wanted = None if shape is None else _shape(shape)
     if isinstance(operand, Tensor) and operand.dtype is element:
         wanted, packing = wanted or operand.shape, packing or operand.packing
@@ -73,7 +73,7 @@ def from_bits(
         if needed != (given is not None):
             raise TypeError(f"{of} {'needs' if needed else 'has no'} {name}=")
         if needed:
-            arrays.append(_scale_codes(given, storage.factors[len(arrays)], name))
+            arrays.append(_raw_scales(given, storage.factors[len(arrays)], name))
     stored = Stored(storage, wanted, tuple(arrays)).checked()
     _check_range(stored, signed=operand.dtype.kind == "i")
     if not storage.is_plain:
@@ -89,22 +89,35 @@ def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     return lengths
 
 
-def _codes(operand: Array | Tensor, of: DataType, name: str) -> Array:
+def _is_python(value: Any) -> bool:
+    return type(value) in (int, float, list, tuple)
+
+
+def _as_codes(value: Any, of: DataType) -> Array | Tensor:
+    """`value` as an operand. Python's integers have no width, and take that of the format."""
+    operand = as_operand(value)
+    if not (_is_python(value) and operand.dtype.kind in "iu"):
+        return operand
+    try:
+        return np.array(value, of.unsigned.numpy)
+    except OverflowError as error:
+        raise ValueError(f"these are not codes of {of}: {error}") from None
+
+
+def _raw(operand: Array | Tensor, of: DataType, name: str) -> Array:
     given = format_of(operand)
-    if given is not of and not (
-        given.is_integer and not given.is_custom and given.itemsize == of.itemsize
-    ):
+    if given not in (of, of.signed, of.unsigned):
         raise TypeError(f"{name} in {of} must be given as {of} or as {of.unsigned}, not {given}")
     return codes_of(operand)
 
 
-def _scale_codes(scales: Any, of: DataType, name: str) -> Array:
-    """Python's numbers are values, and so is any single number for the tensor scale."""
-    is_python = isinstance(scales, list | tuple | numbers.Real) and not hasattr(scales, "dtype")
-    operand = as_operand(scales)
-    if is_python or (math.prod(operand.shape) == 1 and not of.is_custom):
-        operand = operand if format_of(operand) is of else as_operand(anyfold.cast(operand, of))
-    return _codes(operand, of, name)
+def _raw_scales(scales: Any, of: DataType, name: str) -> Array:
+    """Python's floats are values. For a native format so are its integers, and any one number."""
+    operand = _as_codes(scales, of) if of.is_custom else as_operand(scales)
+    is_loose = _is_python(scales) or (operand.size == 1 and not of.is_custom)
+    if is_loose and format_of(operand) not in (of, of.unsigned):
+        operand = as_operand(anyfold.cast(operand, of))
+    return _raw(operand, of, name)
 
 
 def _check_range(stored: Stored, *, signed: bool) -> None:

@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from anyfold.passes.specialise import bind_dimensions, specialise
 
 _MARKS_OF_DATA = ("__array__", "__cuda_array_interface__", "__len__", "__float__", "__complex__")
 _SETTINGS = (bool, str, tuple, dict, set, type, enum.Enum, np.dtype, ir.Expr)
+_Split: TypeAlias = tuple[Hashable, Sequence[Any]]
+
 _ONLY_ARRAYS = None
 """The options of a call whose arguments are all positional, and none of them static."""
 
@@ -85,23 +87,24 @@ class Compiled(Specialiser):
     def _place(self, name: str) -> int | str:
         return self._names.index(name) if name in self._names else name
 
-    def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, list[Any]] | None:
+    def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Split | None:
         """The options and the run-time operands of a call; or None if it is a call on IR.
 
         The options have each argument's position or keyword; for a static one, its value too.
         """
+        if not (keywords or self._static or any(map(_is_setting, map(type, args)))):
+            return _ONLY_ARRAYS, args
         options: list[tuple[Any, ...]] = []
         operands = []
         for place, value in (*enumerate(args), *keywords.items()):
-            if not (place in self._static_places or _is_setting(value)):
+            if not (place in self._static_places or _is_setting(value.__class__)):
                 options.append((place,))
                 operands.append(value)
             elif _is_ir(value):
                 return None
             else:
                 options.append((place, value, _identity(value)))
-        is_plain = len(operands) == len(options) and not keywords
-        return _ONLY_ARRAYS if is_plain else tuple(options), operands
+        return tuple(options), operands
 
     def _trace(self, signature: Signature, options: Any) -> Any:
         entries = options or [(position,) for position in range(len(signature))]
@@ -158,12 +161,12 @@ class _CompiledFunction(Compiled):
     def __reduce__(self) -> Any:
         return functools.partial(compile, **self._options), (self._ir,)
 
-    def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, list[Any]] | None:
+    def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Split | None:
         if keywords:
             if sorted(keywords) != sorted(later := self._names[len(args) :]):
                 raise TypeError(f"the function's remaining parameters are {later}")
             args = [*args, *map(keywords.get, later)]
-        return None if any(map(_is_ir, args)) else (_ONLY_ARRAYS, list(args))
+        return None if any(map(_is_ir, args)) else (_ONLY_ARRAYS, args)
 
     def _trace(self, signature: Signature, options: None) -> ir.Function:
         function = specialise(self._ir, self._argument_types(signature))
@@ -209,11 +212,10 @@ def _is_ir(value: Any) -> bool:
     return isinstance(value, ir.Expr) or (type(value) is tuple and any(map(_is_ir, value)))
 
 
-def _is_setting(value: Any) -> bool:
-    """Whether `value` is neither a number nor an array."""
-    if isinstance(value, _SETTINGS):
-        return True
-    return not any(hasattr(type(value), mark) for mark in _MARKS_OF_DATA)
+@functools.lru_cache(maxsize=256)
+def _is_setting(kind: Any) -> bool:
+    """Whether the values of a class are neither numbers nor arrays."""
+    return issubclass(kind, _SETTINGS) or not any(hasattr(kind, mark) for mark in _MARKS_OF_DATA)
 
 
 def _identity(value: Any) -> Hashable:

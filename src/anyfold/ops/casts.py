@@ -48,7 +48,7 @@ def _mode(
     chosen = None if rounding is None else ir.Rounding(rounding)
     random = None
     if chosen is ir.Rounding.STOCHASTIC:
-        key = ir.as_expr(seed) if isinstance(seed, ir.Expr) else seed
+        key = seed if seed is None or isinstance(seed, int) else ir.as_expr(seed)
         random = random_bits(key, ir.Iota(shape))
     elif seed is not None:
         raise ValueError("seed= is for rounding='stochastic'")
