@@ -11,12 +11,12 @@ only the merged state shows whether the careful one is needed.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from anyfold import dtypes, ir
 from anyfold.ir.dimensions import rebuild
-from anyfold.ir.types import evaluate_dim
 from anyfold.ir.views import rearrange
 from anyfold.passes.fuse import flatten
 from anyfold.passes.simplify import simplify
@@ -30,8 +30,8 @@ class Field(NamedTuple):
     position: int
 
 
-Input: TypeAlias = ir.Var | Field | int
-"""A parameter of the whole program, an earlier result, or a number."""
+Input: TypeAlias = ir.Var | Field | ir.Extent
+"""A parameter of the whole program, an earlier result, or a length of the whole tensors."""
 
 
 class Stage(NamedTuple):
@@ -91,13 +91,13 @@ def match_dimensions(function: ir.Function) -> ir.Function:
 
 
 def split_at_chunks(
-    function: ir.Function, lengths: Mapping[str, int], cut: Collection[str]
+    function: ir.Function, cut: Collection[ir.Dim]
 ) -> tuple[list[Stage], list[Field]]:
     """The stages of a function whose dimensions are matched, and where its results are.
 
-    `lengths` are those of the whole tensors, and the dimensions in `cut` have several chunks.
+    The dimensions in `cut` have several chunks.
     """
-    local, stages = _Localise(lengths, cut), list[Stage]()
+    local, stages = _Localise(cut), list[Stage]()
     for group in _sibling_reductions(function.body, cut):
         fields = [field for node in group for field in local.visit_reduce(node)]
         states = [ir.Var("state", field.type) for field in fields]
@@ -119,11 +119,11 @@ def split_at_chunks(
     return stages, [places[k] for k in range(len(results))]
 
 
-def _merged(node: ir.Reduce, cut: Collection[str]) -> list[str]:
+def _merged(node: ir.Reduce, cut: Collection[ir.Dim]) -> list[str]:
     return [str(node.space[axis]) for axis in node.axes if node.space[axis] in cut]
 
 
-def _sibling_reductions(body: ir.Expr, cut: Collection[str]) -> list[list[ir.Reduce]]:
+def _sibling_reductions(body: ir.Expr, cut: Collection[ir.Dim]) -> list[list[ir.Reduce]]:
     """The reductions across chunks, in groups that can share a read, each after those it needs."""
     depths: dict[ir.Expr, int] = {}
     groups: dict[tuple[int, ir.Shape, Sequence[int]], list[ir.Reduce]] = {}
@@ -157,19 +157,17 @@ def _merge(folds: Sequence[ir.Fold], states: Sequence[ir.Var]) -> ir.Function:
 class _Localise(ir.ExprMutator):
     """Rewrites expressions so that on a chunk they give their part of the whole."""
 
-    def __init__(self, lengths: Mapping[str, int], cut: Collection[str]) -> None:
-        self.lengths, self.cut = lengths, cut
+    def __init__(self, cut: Collection[ir.Dim]) -> None:
+        self.cut = cut
         self.inputs: dict[ir.Var, Input] = {}
-        self.starts = {
-            name: ir.Var("start", ir.TensorType((name,), dtypes.int64)) for name in lengths
-        }
+        self.start = functools.cache(lambda dim: ir.Var("start", ir.TensorType((dim,), "int64")))
 
     def stage(self, values: Sequence[ir.Expr]) -> Stage:
         nodes = list(_tensors(ir.Tuple(values)))
         params = [node for node in nodes if isinstance(node, ir.Var) and node in self.inputs]
         spanned = [dim for node in nodes for dim in _space(node) if isinstance(dim, str)]
         names = list(dict.fromkeys(spanned))
-        function = ir.Function([*params, *(self.starts[name] for name in names)], ir.Tuple(values))
+        function = ir.Function([*params, *map(self.start, names)], ir.Tuple(values))
         return Stage(function, [self.inputs[param] for param in params], names)
 
     def visit_var(self, node: ir.Var) -> ir.Expr:
@@ -185,7 +183,7 @@ class _Localise(ir.ExprMutator):
 
     def visit_extent(self, node: ir.Extent) -> ir.Expr:
         extent = ir.Var("extent", dtypes.int64)
-        self.inputs[extent] = evaluate_dim(node.length, self.lengths)
+        self.inputs[extent] = node
         return extent
 
     def visit_iota(self, node: ir.Iota) -> ir.Expr:
@@ -194,7 +192,7 @@ class _Localise(ir.ExprMutator):
         index: ir.Expr | None = None
         for axis, dim in enumerate(node.extents):
             if dim != 1:
-                own = ir.Iota([dim]) + self.starts[str(dim)] if dim in self.cut else ir.Iota([dim])
+                own = ir.Iota([dim]) + self.start(dim) if dim in self.cut else ir.Iota([dim])
                 own = rearrange(own, [0 if k == axis else None for k in range(node.ndim)])
                 index = own if index is None else index * self(ir.Extent(dim)) + own
         assert index is not None

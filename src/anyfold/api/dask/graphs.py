@@ -19,34 +19,24 @@ from anyfold import ir
 from anyfold.api.compiled import describe
 from anyfold.api.dask import is_dask
 from anyfold.api.dask.codes import as_chunk, as_lazy, chunk_dtype, format_of, presented
-from anyfold.api.dask.tasks import (
-    Merge,
-    Portable,
-    Reader,
-    read_chunk,
-    read_number,
-    result_chunk,
-    run_stage,
-)
+from anyfold.api.dask.tasks import Merge, Portable, Reader, read_chunk, result_chunk, run_stage
 from anyfold.api.program import Geometry, Program
 from anyfold.api.results import Results, map_nested
 from anyfold.api.tensor import Argument
+from anyfold.ir.types import evaluate_dim
 from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.specialise import bind_dimensions
 from anyfold.passes.split_at_chunks import Field, Input, Stage, match_dimensions, split_at_chunks
 
+_SPLITS_KEPT = 256
+
 Spans: TypeAlias = Mapping[ir.Dim, Sequence[range]]
 """The chunks of each dimension that has several."""
+Place: TypeAlias = Mapping[ir.Dim, int]
+"""A chunk's number along each dimension."""
 
-
-class _Grid(NamedTuple):
-    """A Dask array, and the dimension that each of its axes runs along."""
-
-    array: Any
-    dims: Sequence[ir.Dim]
-
-    def part(self, at: Mapping[ir.Dim, int]) -> TaskRef:
-        return TaskRef((self.array.name, *[at.get(dim, 0) for dim in self.dims]))
+_matched = functools.lru_cache(maxsize=_SPLITS_KEPT)(match_dimensions)
+_split = functools.lru_cache(maxsize=_SPLITS_KEPT)(split_at_chunks)
 
 
 def call_lazily(
@@ -55,51 +45,50 @@ def call_lazily(
     """The results of a program, as Dask arrays. Some of the arguments are Dask arrays."""
     arrays, arguments = zip(*_describe(args, weak), strict=True)
     program = program_for(arguments)
-    if program.target.is_gpu:
-        raise ValueError("the chunks of a Dask array are reduced on the CPU, not on a GPU")
-    if isinstance(returned := program.function.body, Results):
-        map_nested(
-            lambda blocks: blocks and chunk_dtype(blocks.storage.dtype), returned.outline.value
-        )
-    # Shapes that do not fit raise now, as they would for arrays in memory.
-    program.place([Geometry(x.dtype, x.shape, (0,) * x.ndim) for x in arrays])
-
-    function = match_dimensions(program.typed)
+    _check(program, arrays)
+    function = _matched(program.typed)
     lengths = bind_dimensions([x.type for x in function.params], [x.shape for x in arrays])
-    spans = _common_spans(function.params, arrays)
-    graph = _Graph(lengths, spans, dict(zip(function.params, arrays, strict=True)))
-    stages, places = split_at_chunks(function, lengths, list(map(str, spans)))
+    graph = _Graph(dict(zip(function.params, arrays, strict=True)), lengths)
+    stages, places = _split(function, frozenset(graph.spans))
     for stage in stages:
         graph.add(stage)
     results = map(graph.result, flatten(function.body), places)
-    nested = nest_like(function.body, results, make=tuple)
+    nested, returned = nest_like(function.body, results, make=tuple), program.function.body
     return returned.assembler(lengths)(nested) if isinstance(returned, Results) else nested
 
 
-def _describe(args: Sequence[Any], weak: bool) -> list[tuple[Any, Argument]]:
-    """Each argument as an array of chunks or one chunk, and as a program is chosen for it."""
-    described, distinct = [], itertools.count(2)
+def _describe(args: Sequence[Any], weak: bool) -> Iterator[tuple[Any, Argument]]:
+    """Each argument as a Dask array or as one chunk, and what chooses its program."""
+    distinct = itertools.count(2)
     for value in args:
         if weak and type(value) in (int, float):
             (argument,), (array,), _ = describe([value], weak=True)
-        else:
-            array = as_lazy(value) if is_dask(value) else as_chunk(value)
-            if any(map(math.isnan, array.shape)):
-                raise ValueError(
-                    "the sizes of this Dask array's chunks are unknown; "
-                    "call .compute_chunk_sizes(), or select elements with where="
-                )
-            # Axes of equal lengths would share a name, and so have to share their chunks.
-            shape = tuple([1 if n == 1 else next(distinct) for n in array.shape])
-            argument = format_of(array), array.dtype, shape, (0,) * array.ndim
-        described.append((array, argument))
-    return described
+            yield array, argument
+            continue
+        array = as_lazy(value) if is_dask(value) else as_chunk(value)
+        if any(map(math.isnan, array.shape)):
+            raise ValueError(
+                "the sizes of this Dask array's chunks are unknown; "
+                "call .compute_chunk_sizes(), or select elements with where="
+            )
+        # Axes of equal lengths would share a name, and so would have to share their chunks.
+        shape = tuple([1 if n == 1 else next(distinct) for n in array.shape])
+        yield array, (format_of(array), array.dtype, shape, (0,) * array.ndim)
 
 
-def _common_spans(params: Sequence[ir.Var], arrays: Sequence[Any]) -> Spans:
+def _check(program: Program, arrays: Sequence[Any]) -> None:
+    """Raise now for all that does not depend on the data."""
+    if program.target.is_gpu:
+        raise ValueError("the chunks of a Dask array are reduced on the CPU, not on a GPU")
+    if isinstance(body := program.function.body, Results):
+        map_nested(lambda blocks: blocks and chunk_dtype(blocks.storage.dtype), body.outline.value)
+    program.place([Geometry(x.dtype, x.shape, (0,) * x.ndim) for x in arrays])
+
+
+def _common_spans(arguments: Mapping[ir.Var, Any]) -> Spans:
     """A dimension is cut wherever any of its arrays is. No chunk is empty."""
     ends: dict[ir.Dim, set[int]] = {}
-    for param, array in zip(params, arrays, strict=True):
+    for param, array in arguments.items():
         for dim, chunks in zip(param.shape, getattr(array, "chunks", ()), strict=False):
             ends.setdefault(dim, {0}).update(itertools.accumulate(chunks))
     cut = {dim: sorted(own) for dim, own in ends.items() if len(own) > 2}
@@ -108,92 +97,91 @@ def _common_spans(params: Sequence[ir.Var], arrays: Sequence[Any]) -> Spans:
     return {dim: [range(*pair) for pair in itertools.pairwise(own)] for dim, own in cut.items()}
 
 
+class _Grid(NamedTuple):
+    """A Dask array, and the dimension that each of its axes runs along."""
+
+    array: Any
+    dims: Sequence[ir.Dim]
+
+    def part(self, at: Place) -> TaskRef:
+        return TaskRef((self.array.name, *[at.get(dim, 0) for dim in self.dims]))
+
+
 class _Graph:
-    def __init__(
-        self, lengths: Mapping[str, int], spans: Spans, arrays: Mapping[ir.Var, Any]
-    ) -> None:
-        self.lengths, self.spans = lengths, spans
-        self.arguments = {x: _Grid(self.aligned(arrays[x], x.shape), x.shape) for x in arrays}
+    """A stage's grid has its Fields for chunks, and an axis for each dimension that is cut."""
+
+    def __init__(self, arguments: Mapping[ir.Var, Any], lengths: Mapping[str, int]) -> None:
+        self.lengths, self.spans = lengths, _common_spans(arguments)
+        self.arguments = {x: self.aligned(array, x.shape) for x, array in arguments.items()}
         self.stages: list[_Grid] = []
 
     def along(self, dim: ir.Dim) -> Sequence[range]:
-        return self.spans.get(dim) or [range(ir.types.evaluate_dim(dim, self.lengths))]
+        return self.spans.get(dim) or [range(evaluate_dim(dim, self.lengths))]
 
-    def chunks(self, shape: ir.Shape) -> tuple[tuple[int, ...], ...]:
-        return tuple([tuple(map(len, self.along(dim))) for dim in shape])
+    def chunks(self, dims: Sequence[ir.Dim]) -> tuple[tuple[int, ...], ...]:
+        return tuple([tuple(map(len, self.along(dim))) for dim in dims])
 
-    def aligned(self, array: Any, shape: ir.Shape) -> Any:
+    def places(self, dims: Sequence[ir.Dim]) -> Iterator[Place]:
+        for numbers in np.ndindex(*[len(self.along(dim)) for dim in dims]):
+            yield dict(zip(dims, numbers, strict=True))
+
+    def aligned(self, array: Any, dims: ir.Shape) -> _Grid:
         if not array.size:  # Dask does not always rechunk these
             array = np.empty(array.shape, array.dtype)
-        chunks = self.chunks(shape)
-        return array.rechunk(chunks) if is_dask(array) else da.from_array(array, chunks)
-
-    def add(self, stage: Stage) -> None:
-        """The new grid has the stage's Fields for chunks, and only the dimensions that are cut."""
-        function, dims = Portable.of(stage.function), [x for x in stage.names if x in self.spans]
-        grids, readers = (
-            zip(*map(self.source, stage.inputs), strict=True) if stage.inputs else ((), ())
+        chunks = self.chunks(dims)
+        return _Grid(
+            array.rechunk(chunks) if is_dask(array) else da.from_array(array, chunks), dims
         )
-        arrays = {grid.array.name: grid.array for grid in grids if grid is not None}
-        chunks, origins = (
-            self.chunks(tuple(stage.names)),
-            [grid and (grid.array.name, grid.dims) for grid in grids],
-        )
-        name = "anyfold-chunk-" + tokenize(function, readers, origins, chunks)
 
-        def task(at: Mapping[ir.Dim, int]) -> Task:
-            spans = [self.along(dim)[at.get(dim, 0)] for dim in stage.names]
-            sources = [grid and grid.part(at) for grid in grids]
-            return Task((name, *at.values()), run_stage, function, readers, spans, *sources)
-
-        counts = tuple([(1,) * len(self.spans[dim]) for dim in dims])
-        array = _array(
-            name, map(task, self.places(dims)), arrays.values(), counts, np.dtype(object)
-        )
-        if stage.merge is not None:
-            merge, axes = Merge(Portable.of(stage.merge)), tuple(map(dims.index, stage.merged))
-            dims = [dim for dim in dims if dim not in stage.merged]
-            meta = np.empty((0,) * len(dims), object)
-            array = da.reduction(
-                array,
-                merge,
-                merge,
-                axes,
-                dtype=object,
-                name="anyfold",
-                concatenate=False,
-                meta=meta,
-            )
-        self.stages.append(_Grid(array, dims))
-
-    def source(self, given: Input) -> tuple[_Grid | None, Reader]:
+    def source(self, given: Input) -> tuple[_Grid | int, Reader]:
         """Where a task finds an input, and how it makes an array of what it finds."""
         if isinstance(given, Field):
             return self.stages[given.stage], operator.itemgetter(given.position)
-        if isinstance(given, int):
-            return None, functools.partial(read_number, given)
+        if isinstance(given, ir.Extent):
+            return evaluate_dim(given.length, self.lengths), functools.partial(np.array, dtype="i8")
         grid = self.arguments[given]
         return grid, functools.partial(read_chunk, grid.array.dtype)
 
-    def result(self, value: ir.Expr, place: Field) -> Any:
-        grid, held = self.stages[place.stage], chunk_dtype(value.dtype)
-        name = "anyfold-" + tokenize(grid.array.name, place.position, held)
+    def add(self, stage: Stage) -> None:
+        found = list(map(self.source, stage.inputs))
+        sources, readers = [each for each, _ in found], [reader for _, reader in found]
+        function, dims = Portable.of(stage.function), [x for x in stage.names if x in self.spans]
+        origins = [x if isinstance(x, int) else (x.array.name, x.dims) for x in sources]
+        fields = [given for given in stage.inputs if isinstance(given, Field)]
+        name = "anyfold-chunk-" + tokenize(function, origins, fields, self.chunks(stage.names))
+        run = functools.partial(run_stage, function, readers)
 
-        def task(at: Mapping[ir.Dim, int]) -> Task:
+        def task(at: Place) -> Task:
+            spans = [self.along(dim)[at.get(dim, 0)] for dim in stage.names]
+            parts = [x if isinstance(x, int) else x.part(at) for x in sources]
+            return Task((name, *at.values()), run, spans, *parts)
+
+        needed = [x.array for x in sources if isinstance(x, _Grid)]
+        chunks = [(1,) * len(self.spans[dim]) for dim in dims]
+        grid = _Grid(_array(name, map(task, self.places(dims)), needed, chunks, object), dims)
+        self.stages.append(grid if stage.merge is None else _tree(grid, stage.merged, stage.merge))
+
+    def result(self, value: ir.Expr, field: Field) -> Any:
+        grid, held = self.stages[field.stage], chunk_dtype(value.dtype)
+        name = "anyfold-" + tokenize(grid.array.name, field.position, value.dtype.name)
+
+        def task(at: Place) -> Task:
             key = name, *[at[dim] for dim in value.shape]
-            return Task(key, result_chunk, place.position, held, grid.part(at))
+            return Task(key, result_chunk, field.position, held, grid.part(at))
 
         tasks = map(task, self.places(value.shape))
         return presented(_array(name, tasks, [grid.array], self.chunks(value.shape), held))
 
-    def places(self, dims: Sequence[ir.Dim]) -> Iterator[dict[ir.Dim, int]]:
-        """For each chunk of a tensor with these dimensions, its number along each."""
-        for numbers in np.ndindex(*[len(self.along(dim)) for dim in dims]):
-            yield dict(zip(dims, numbers, strict=True))
+
+def _array(name: str, tasks: Iterable[Task], needed: list[Any], chunks: Any, held: Any) -> Any:
+    graph = HighLevelGraph.from_collections(name, {task.key: task for task in tasks}, needed)
+    return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), held))
 
 
-def _array(
-    name: str, tasks: Iterable[Task], needed: Iterable[Any], chunks: Any, held: np.dtype[Any]
-) -> Any:
-    graph = HighLevelGraph.from_collections(name, {task.key: task for task in tasks}, list(needed))
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), held))
+def _tree(states: _Grid, merged: Sequence[str], function: ir.Function) -> _Grid:
+    """Dask's own tree reduction of `states` along the `merged` dimensions."""
+    merge, axes = Merge(Portable.of(function)), tuple(map(states.dims.index, merged))
+    kept = [dim for dim in states.dims if dim not in merged]
+    meta = np.empty((0,) * len(kept), object)
+    options = {"dtype": object, "meta": meta, "name": "anyfold", "concatenate": False}
+    return _Grid(da.reduction(states.array, merge, merge, axes, **options), kept)

@@ -38,6 +38,7 @@ class Portable:
     function: ir.Function = field(eq=False, repr=False)
 
     @staticmethod
+    @functools.lru_cache(maxsize=_PROGRAMS_KEPT)
     def of(function: ir.Function) -> Portable:
         """Users' formats are lowered here, so that workers need not know them."""
         if (token := fingerprint(function)) is None:
@@ -92,10 +93,6 @@ def read_chunk(declared: np.dtype[Any], chunk: Any) -> Array:
     if array.dtype != declared and array.dtype.newbyteorder() != declared:
         raise TypeError(f"a Dask array of {declared} has a chunk of {array.dtype}")
     return array
-
-
-def read_number(number: int, _: None) -> Array:
-    return np.array(number, np.int64)
 
 
 def run_stage(
