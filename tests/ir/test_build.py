@@ -139,7 +139,12 @@ def test_arrays_and_lengths_are_operands():
     weights, scales = np.arange(4, dtype=">f4"), np.array([[1], [2], [4]], ml_dtypes.bfloat16)
 
     def scaled(x):
-        return [weights * x / x.shape[1], x * scales - x.size, x * x.shape[-1] ** -0.5]
+        return [
+            weights * x / x.shape[1],
+            x * scales - x.size,
+            x * x.shape[-1] ** -0.5,
+            x * -(x.size % 5),
+        ]
 
     assert_as_numpy(scaled, np.arange(12, dtype=np.float32).reshape(3, 4))
     with pytest.raises(ir.IRTypeError, match="pass this one as an argument"):
@@ -163,3 +168,9 @@ def test_arrays_and_lengths_are_operands():
 def test_what_cannot_be_traced_says_what_to_use(function, advice):
     with pytest.raises(TypeError, match=advice):
         af.jit(function)(FLOATS)
+
+
+def test_a_function_has_distinct_parameters():
+    x = ir.Var("x", "float32")
+    with pytest.raises(ir.IRTypeError, match="distinct Vars"):
+        ir.Function([x, x], x)

@@ -92,7 +92,7 @@ class Expr(Node, Operators):
 
     def __iter__(self) -> Iterator[Expr]:
         if not isinstance(self.type, TupleType):
-            raise TypeError(f"only tuples unpack, and this is a {self.type}")
+            raise self._lacks("fields to unpack")
         return (self[position] for position in range(len(self.type.fields)))
 
     __hash__ = object.__hash__

@@ -62,7 +62,8 @@ def const(value: Operand, dtype: DTypeLike = None) -> Expr:
     if isinstance(value, np.ndarray):
         return _array(value) if dtype is None else astype(_array(value), dtype)
     if not isinstance(value, (int, float, np.generic)):
-        raise IRTypeError(f"expected an expression or a number, not {value!r:.60}")
+        advice = "; pass it as an argument" if hasattr(value, "__array__") else ""
+        raise IRTypeError(f"expected an expression or a number, not {value!r:.60}{advice}")
     if dtype is None:
         dtype = _DEFAULT_DTYPES.get(python_type(value), type(value))  # type: ignore[arg-type]
     of = rules.number(dtypes.dtype(dtype), "a constant")

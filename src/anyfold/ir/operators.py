@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from anyfold.dtypes import DTypeLike
     from anyfold.ir.expr import Expr
 
+_NO_VALUE = (
+    "an IR expression has no value until it runs, so Python and NumPy cannot compute with it: "
+    "use .astype and the functions of anyfold and anyfold.ir"
+)
+
 
 def _forward(name: str) -> Callable[[Any, Any], Expr]:
     return lambda self, other: getattr(ir.build, name)(self, other)
@@ -20,6 +25,18 @@ def _forward(name: str) -> Callable[[Any, Any], Expr]:
 
 def _reflected(name: str) -> Callable[[Any, Any], Expr]:
     return lambda self, other: getattr(ir.build, name)(other, self)
+
+
+def _is_foreign(value: Any) -> bool:
+    """What Python's own code compares any object with, and expects a bool."""
+    return value is None or isinstance(value, type)
+
+
+def _ufunc(self: Any, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+    """`np.float32(2) * x` comes here, and `np.exp(x)`. The builders have NumPy's names."""
+    if method != "__call__" or options or not hasattr(ir.build, ufunc.__name__):
+        raise TypeError(_NO_VALUE)
+    return getattr(ir.build, ufunc.__name__)(*operands)
 
 
 class Operators:
@@ -41,10 +58,10 @@ class Operators:
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
 
     def __eq__(self, other: Any) -> Expr:  # type: ignore[override]
-        return ir.build.equal(self, other)
+        return NotImplemented if _is_foreign(other) else ir.build.equal(self, other)
 
     def __ne__(self, other: Any) -> Expr:  # type: ignore[override]
-        return ir.build.not_equal(self, other)
+        return NotImplemented if _is_foreign(other) else ir.build.not_equal(self, other)
 
     def __pos__(self) -> Expr:
         return ir.as_expr(self)
@@ -69,19 +86,11 @@ class Operators:
         )
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise TypeError(
-            "an IR expression has no value until it runs, so Python and NumPy cannot compute with "
-            "it: use .astype and the functions of anyfold and anyfold.ir"
-        )
+        raise TypeError(_NO_VALUE)
 
     __rmatmul__ = __matmul__
     __int__ = __float__ = __index__ = __array__
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        """`np.float32(2) * x` comes here, and `np.exp(x)`. The builders have NumPy's names."""
-        if method != "__call__" or options or not hasattr(ir.build, ufunc.__name__):
-            self.__array__()
-        return getattr(ir.build, ufunc.__name__)(*operands)
+    __array_ufunc__ = _ufunc
 
     def astype(self, dtype: DTypeLike) -> Expr:
         """This value in another format, by that format's own rounding."""
@@ -119,6 +128,10 @@ class DimOperators:
     __floordiv__, __rfloordiv__ = _on_dimensions("//", "floor_divide")
     __truediv__, __rtruediv__ = _forward("divide"), _reflected("divide")
     __pow__, __rpow__ = _forward("power"), _reflected("power")
+    __mod__, __array_ufunc__ = _forward("remainder"), _ufunc
+
+    def __neg__(self) -> Expr:
+        return ir.build.negative(self)
 
     def __index__(self) -> NoReturn:
         raise TypeError(

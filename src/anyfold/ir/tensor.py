@@ -47,8 +47,8 @@ class Function(Expr):
     ret_type: Type | None = None
 
     def infer_type(self) -> Type:
-        if not all(isinstance(param, Var) for param in self.params):
-            raise IRTypeError(f"a Function's parameters must be Vars, not {self.params}")
+        if len({param for param in self.params if isinstance(param, Var)}) < len(self.params):
+            raise IRTypeError(f"a Function's parameters must be distinct Vars, not {self.params}")
         if not isinstance(self.body, Expr):
             raise IRTypeError(f"a Function's body must be an expression, not {self.body!r:.60}")
         arg_types, ret_type = [param.type for param in self.params], self.ret_type or self.body.type

@@ -110,7 +110,7 @@ class Compound(Type):
             )
 
 
-class DimName(DimOperators, str):
+class DimName(DimOperators, str):  # type: ignore[misc]
     """A named dimension. It is a string that takes Python's arithmetic."""
 
     __slots__ = ()
