@@ -104,9 +104,7 @@ class _Widen(ir.ExprMutator):
         self.count, self.multiples = loop.count, multiples
         self.remember(loop.var, _ramp(0, range(loop.count)))
         self.halves: dict[tuple[ir.Expr, int], ir.Expr] = {}
-        self.is_active: ir.Expr | None = None
-        if loop.active is not None:
-            self.is_active = ir.LT(self(loop.var), self.spread(loop.active))
+        self.is_active = None if loop.active is None else ir.FirstLanes(loop.active, loop.count)
 
     def spread(self, value: ir.Expr) -> ir.Expr:
         return value if value.lanes > 1 else ir.Broadcast(value, self.count)

@@ -11,7 +11,7 @@ from anyfold.passes.sink_views import is_elementwise
 
 _BOTH_LEVELS = (ir.Var, ir.Tuple, ir.TupleGetItem)  # and the elementwise operations
 _TENSOR_LEVEL = (ir.Function, ir.Reduce, ir.Sweep, ir.Map, ir.View, ir.Iota, ir.Extent, ir.Retry)
-_LOOP_LEVEL = (ir.Stmt, ir.Load, ir.Ramp, ir.Broadcast, ir.Shuffle, Exchange)
+_LOOP_LEVEL = (ir.Stmt, ir.Load, ir.Ramp, ir.Broadcast, ir.FirstLanes, ir.Shuffle, Exchange)
 
 
 def verify_program(function: ir.Function) -> ir.Function:

@@ -145,6 +145,7 @@ class Row(Rows):
         self.counters, self.slot = counters, slot
         self.ahead: dict[ir.Var, ir.Expr] = {}  # how far on to prefetch each operand
         self.whole_rows: dict[ir.Var, ir.Expr] = {}
+        self.offsets: dict[tuple[Index, int], Index] = {}  # shared among a state's fields
         self.staged: dict[ir.Var, tuple[State, Index]] = {}  # a few elements, from some position on
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
@@ -215,8 +216,9 @@ class Row(Rows):
             self.code.store(cell.pointer, self._offset(cell, slot), value)
 
     def _offset(self, cell: Cell, slot: Index | None) -> Index:
-        own = self.slot if cell.in_panel else 0
-        return times(own if slot is None else slot, cell.of.itemsize)
+        place = (self.slot if cell.in_panel else 0) if slot is None else slot
+        offset = self.offsets.get(key := (place, cell.of.itemsize))
+        return self.offsets.setdefault(key, times(*key)) if offset is None else offset
 
     def read_short_rows(self, length: int) -> None:
         """Load each contiguous short row whole. Vectorised, that is a transpose in registers."""

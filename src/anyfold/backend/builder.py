@@ -91,6 +91,8 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         return self.intrinsic(name, args[0].type, args, [args[0].type])
 
     def at(self, pointer: Value, offset: Value) -> Value:
+        if offset.get_reference() == "0":
+            return pointer
         return self.gep(pointer, [offset], source_etype=I8)
 
     def stack(self, element: LLVMType, count: int, align: int) -> Value:

@@ -142,8 +142,6 @@ class Generator(ir.StmtFunctor):
 
     def address(self, node: ir.Load | ir.Store) -> tuple[Value, Value]:
         active = None if node.active is None else self(node.active)
-        if isinstance(node.offset, ir.IntImm) and node.offset.value == 0:
-            return self(node.pointer), active
         return self.code.at(self(node.pointer), self(node.offset)), active
 
     def visit_load(self, node: ir.Load) -> Value:
@@ -162,12 +160,8 @@ class Generator(ir.StmtFunctor):
         else:
             memory.store(self.code, address, dtype, value, active, self.target)
 
-    def visit_lt(self, node: ir.LT) -> Value:
-        match node.a, node.b:
-            case ir.Ramp(ir.IntImm(dtypes.int64, 0), offsets), ir.Broadcast(active, count):
-                if offsets == tuple(range(count)):
-                    return memory.first_lanes(self.code, count, self(active), self.target)
-        return self.visit_binary(node)
+    def visit_first_lanes(self, node: ir.FirstLanes) -> Value:
+        return memory.first_lanes(self.code, node.count, self(node.active), self.target)
 
     def visit_int_imm(self, node: ir.IntImm | ir.FloatImm, lanes: int = 1) -> Value:
         if not node.of.is_float:

@@ -108,12 +108,10 @@ def _can_mask(dtype: DataType, target: ir.Target) -> bool:
 
 
 def first_lanes(code: Builder, count: int, active: Value, target: ir.Target) -> Value:
-    """A mask that holds in the first `active` lanes."""
-    active = code.elementwise("smax", code.elementwise("smin", active, I64(count)), I64(0))
+    """A mask that holds in the first `active` lanes, which are from 1 to all."""
     if not _has_byte_masks(target) or count not in (8, 16, 32, 64):
         return _lanes_below(code, count, active)
-    ones = code.sub(code.shl(I64(1), active), I64(1))
-    ones = code.select(code.icmp_signed("<", active, I64(64)), ones, I64(-1))
+    ones = code.lshr(I64(-1), code.sub(I64(64), active))
     return code.bitcast(code.trunc(ones, ll.IntType(count)), vector_of(I1, count))
 
 

@@ -89,5 +89,8 @@ class Machine(Evaluator):
     def visit_broadcast(self, node: ir.Broadcast) -> Values:
         return np.full(node.count, self(node.value))
 
+    def visit_first_lanes(self, node: ir.FirstLanes) -> Values:
+        return np.arange(node.count) < self(node.active)
+
     def visit_shuffle(self, node: ir.Shuffle) -> Values:
         return np.atleast_1d(self(node.value))[list(node.indices)].squeeze()

@@ -60,6 +60,17 @@ class Broadcast(Expr):
 
 
 @node
+class FirstLanes(Expr):
+    """A mask of `count` lanes that holds in the first `active`, which are from 1 to all."""
+
+    active: Expr
+    count: int
+
+    def infer_type(self) -> Type:
+        return prim_type(dtypes.bool_, self.count)
+
+
+@node
 class Shuffle(Expr):
     """The lanes of `value` at `indices`."""
 
