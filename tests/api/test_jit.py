@@ -120,6 +120,13 @@ def test_a_generic_ir_function_may_return_blocks():
     assert q.dtype is af.dtype("mxfp4") and q.tolist() == [0, 1, 2, 3]
 
 
+def test_a_generic_ir_function_may_cast_to_its_type_parameter():
+    T = ir.TypeVar("T", kind="dtype")
+    x = ir.Var("x", ir.TensorType(("n",), T))
+    halve = af.compile(ir.Function([x], af.cast(x / 2, T, rounding="up"), type_params=[T]))
+    assert halve(np.arange(4)).tolist() == [0, 1, 1, 2]
+
+
 def test_no_stale_kernel_runs():
     def define(step):
         datatype.register("jit_steps", bits=8, replace=True)

@@ -49,7 +49,7 @@ def _cast(
     tensor_scale: Any,
     packing: str | None,
 ) -> Any:
-    to = dtypes.dtype(dtype)
+    to = dtype if isinstance(dtype, ir.Type) else dtypes.dtype(dtype)  # a TypeVar, in IR
     key: Any = np.uint64(int(seed) % 2**64) if isinstance(seed, numbers.Integral) else seed
     mode = {"rounding": rounding, "overflow": overflow}
     if x is None:

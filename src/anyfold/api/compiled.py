@@ -95,7 +95,8 @@ class Specialiser:
 def then(runner: Callable[..., Any], function: Callable[[Any], Any]) -> Callable[..., Any]:
     """A runner that gives `function` of what `runner` gives."""
     if isinstance(runner, Runner):
-        return runner.then(function)
+        native: Callable[..., Any] = runner.then(function)
+        return native
     return lambda *arrays: function(runner(*arrays))
 
 
