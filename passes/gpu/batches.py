@@ -41,7 +41,15 @@ def _runs(batch: Sequence[Element], length: int) -> Iterator[list[Element]]:
     yield run
 
 
-class _Tile(ir.ExprMutator):
+class Swept(ir.ExprMutator):
+    """Replaces each Sweep that it is told to `remember` by the fields of its state."""
+
+    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
+        field: ir.Expr = self(node.tuple_value)[node.index]
+        return field
+
+
+class _Tile(Swept):
     """The body of a tile, with each Sweep in it replaced by its state over `run`."""
 
     def __init__(
@@ -64,7 +72,3 @@ class _Tile(ir.ExprMutator):
             for each in self.run
         ]
         return ir.Tuple(take_batch(self.code, sweep.fold, sweep.fold.identity, batch))
-
-    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
-        field: ir.Expr = self(node.tuple_value)[node.index]
-        return field

@@ -21,7 +21,7 @@ from collections.abc import Iterator, Sequence
 from anyfold import dtypes, ir
 from anyfold.ir.gpu import BLOCK
 from anyfold.ir.writer import Index, over, plus, times
-from anyfold.passes.gpu.batches import Element, take_batch
+from anyfold.passes.gpu.batches import Element, Swept, take_batch
 from anyfold.passes.gpu.schedule import SLOT_BYTES, Threading
 from anyfold.passes.gpu.teams import Registers, Team
 from anyfold.passes.gpu.vectors import Vector
@@ -32,14 +32,6 @@ from anyfold.passes.loops.rows import Row
 
 def lower_to_threads(nest: ir.Map, threading: Threading, target: ir.Target) -> ir.Procedure:
     return _Kernel(nest, threading, target).write()
-
-
-class _Swept(ir.ExprMutator):
-    """Replaces the sweeps that it is told of by their states."""
-
-    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
-        field: ir.Expr = self(node.tuple_value)[node.index]
-        return field
 
 
 class _Kernel:
@@ -53,7 +45,7 @@ class _Kernel:
         self.team = team = Team(
             code, self.thread, frame.integer("lowest_team_bit"), frame.integer("team_bits")
         )
-        self.swept = [_Swept() for _ in range(threading.rows)]  # one for each of the thread's rows
+        self.swept = [Swept() for _ in range(threading.rows)]  # one for each of the thread's rows
 
         panel, self.chunk = frame.unravel(self.block, [0, frame.integer("blocks_per_row")])
         *sheets, columns = frame.kept_extents

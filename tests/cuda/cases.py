@@ -202,6 +202,12 @@ def check_remainders(dtype, upload):
     assert_agree(remainder(upload(a), upload(b)), remainder(a, b))
 
 
+def check_shifts(upload):
+    counts = np.int64([0, 1, 63, 64, 65, 2**32, 2**32 + 1, -1, -(2**63)])
+    shifted = af.jit(lambda n: ((n | 5) << n, ~n.astype("uint64") >> n.astype("uint64"), ~n >> n))
+    assert_agree(shifted(upload(counts)), shifted(counts))
+
+
 def check_bounds(name, dtype, length, upload, *, across):
     """The promised accuracy, against exact arithmetic, on data that is made to break it."""
     x = bounds.hard_rows(dtype, length)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anyfold import ir
-from anyfold.interpreter.gpu import run_grid
+from anyfold.interpreter import run_grid
 from anyfold.ir.gpu import BLOCK
 from tests.cuda.ptx import Grid
 

@@ -43,6 +43,10 @@ def test_remainders_are_exact(dtype, upload):
     cases.check_remainders(dtype, upload)
 
 
+def test_over_wide_shifts_are_defined(upload):
+    cases.check_shifts(upload)
+
+
 @pytest.mark.parametrize("across", [False, True])
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("name", ["sum", "norm2", "var", "logsumexp"])

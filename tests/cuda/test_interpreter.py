@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anyfold import dtypes, ir
-from anyfold.interpreter.gpu import run_grid
+from anyfold.interpreter import run_grid
 from anyfold.ir.gpu import BLOCK
 from anyfold.ir.writer import Writer, pointer
 

@@ -36,8 +36,9 @@ def test_the_conversion_instructions_round_as_the_cpu_does(dtype, cupy, driver):
     cases.check_conversions(dtype, cupy.asarray)
 
 
-def test_the_ptx_has_exact_remainders(cupy, driver):
+def test_the_ptx_has_exact_remainders_and_defined_shifts(cupy, driver):
     driver.runs_ptx = True
+    cases.check_shifts(cupy.asarray)
     cases.check_remainders(np.float32, cupy.asarray)
 
 

@@ -70,7 +70,8 @@ def check_same_place(result: Any, out: Any) -> None:
 
 def check_target(target: ir.Target | str) -> ir.Target | str:
     if isinstance(target, ir.Target) and target.kind in ir.target.TARGET_KINDS:
-        return nvptx.gpu_target(target.cpu) if target.is_gpu else target
+        is_gpu = target.is_gpu or target.triple.startswith("nvptx")
+        return nvptx.gpu_target(target.cpu) if is_gpu else target
     if target not in ir.target.TARGET_KINDS:
         raise ValueError(f"cannot compile for {target!r}: a target is 'llvm', 'cuda' or a Target")
     return target

@@ -59,7 +59,8 @@ class GpuArray:
 
     def wait_on(self, stream: int) -> None:
         """Have `stream` wait for the work that the owner's library has queued."""
-        dlpack.borrow(self.owner, stream or dlpack.LEGACY_DEFAULT_STREAM)
+        with self.library.using(self.ordinal):
+            dlpack.borrow(self.owner, stream or dlpack.LEGACY_DEFAULT_STREAM)
 
     def holds(self, of: dtypes.DataType) -> bool:
         """Whether the library has arrays of this format."""
@@ -107,6 +108,9 @@ class GpuArray:
 
     def max(self) -> int:
         return int(anyfold.max(self))
+
+    def item(self) -> Any:
+        return np.asarray(self).item()
 
     def __reduce__(self) -> Any:
         return np.asarray(self).__reduce__()

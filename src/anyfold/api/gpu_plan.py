@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from anyfold import dtypes, ir
 from anyfold.api import gpu_kernels
 from anyfold.api.devices import Site
-from anyfold.api.gpu_arrays import GpuArray
+from anyfold.api.gpu_arrays import GpuArray, on_gpu
 from anyfold.api.placement import WORKSPACE, Launch
 from anyfold.api.program import Geometry, Program
 from anyfold.api.tensor import Tensor
@@ -22,6 +21,26 @@ from anyfold.passes.layout import Strided
 from anyfold.runtime.cuda import driver
 
 _STATUS_BYTES = 4
+
+
+class _Output(NamedTuple):
+    shape: tuple[int, ...]
+    strides: list[int]
+    held: DataType  # what the library allocates: `dtype`, or its codes
+    dtype: DataType
+
+    @staticmethod
+    def of(array: Strided, dtype: DataType, site: Site) -> _Output:
+        # An axis of length 1 has no stride yet, and libraries take 0 to mean a broadcast.
+        strides, following = list(array.strides), dtype.itemsize
+        for axis in reversed(range(len(strides))):
+            strides[axis] = strides[axis] or following
+            following = strides[axis] * max(array.shape[axis], 1)
+        held = dtype.storage if site.library.dtype(dtype) is None else dtype
+        return _Output(array.shape, strides, held, dtype)
+
+    def present(self, filled: Any) -> Any:
+        return filled if self.held is self.dtype else Tensor(on_gpu(filled), self.dtype)
 
 
 class _Step(NamedTuple):
@@ -46,7 +65,8 @@ class GpuPlan:
         self._careful = functools.cache(lambda: GpuPlan(program, arrays, careful=True))
         self._placer, places = program.place(arrays, careful=careful)
         self._returned = program.typed.body
-        self._outputs = list(zip(places, [x.dtype for x in flatten(self._returned)], strict=True))
+        results = zip(places, flatten(self._returned), strict=True)
+        self._outputs = [_Output.of(place, result.dtype, site) for place, result in results]
         self._slots = [self._placer.reserve(SLOT_BYTES * (m is None)) for m in site.misalignments]
         self._failures: list[list[ir.Failure]] = []  # for each word of the status
         self._status = self._placer.reserve(_STATUS_BYTES * len(self._placer.launches))
@@ -71,7 +91,7 @@ class GpuPlan:
             stream = library.stream()
             # The library will not reuse the workspace before the stream is done with it.
             _workspace, base = library.empty((size,), (1,), dtypes.uint8)
-            outputs = [self._allocate(*output) for output in self._outputs]
+            outputs = [library.empty(x.shape, x.strides, x.held) for x in self._outputs]
             with gpu.current():
                 operands = [
                     self._address(array, base + slot, stream)
@@ -83,21 +103,8 @@ class GpuPlan:
             return self._careful().run(*arrays)
         if failures:
             raise failures[0].exception(failures[0].message)
-        results = map(self._present, outputs, self._outputs)
+        results = (x.present(filled) for x, (filled, _) in zip(self._outputs, outputs, strict=True))
         return nest_like(self._returned, results, make=tuple)
-
-    def _allocate(self, place: Strided, dtype: DataType) -> tuple[Any, int]:
-        library = self._site.library
-        held = dtype.storage if library.dtype(dtype) is None else dtype
-        # Any stride suits an axis of length 1, but libraries take 0 to mean a broadcast.
-        whole = max(math.prod(place.shape), 1) * dtype.itemsize
-        return library.empty(place.shape, [stride or whole for stride in place.strides], held)
-
-    def _present(self, output: tuple[Any, int], planned: tuple[Strided, DataType]) -> Any:
-        (array, _), (_, dtype), (library, ordinal, _) = output, planned, self._site
-        if library.dtype(dtype) is not None:
-            return array
-        return Tensor(GpuArray(array, library, ordinal), dtype)  # type: ignore[arg-type]
 
     def _address(self, array: Any, slot: int, stream: int) -> int:
         """Where work on `stream` will find an operand. A number on the host is copied to `slot`."""

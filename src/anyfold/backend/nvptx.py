@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir as ll
 
 from anyfold import ir
-from anyfold.backend import codegen, memory
+from anyfold.backend import arithmetic, codegen, memory
 from anyfold.backend.builder import (
     I8,
     I32,
@@ -162,6 +162,13 @@ class _Generator(codegen.Generator):
         classes = "=" + ",".join(_REGISTER_CLASSES[str(each)] for each in (result, *types))
         text = node.ptx.replace("\n", " ")
         return self.code.asm(ll.FunctionType(result, types), text, classes, args, side_effect=False)
+
+    def visit_shift(self, node: ir.Shift) -> Value:
+        if node.dtype.bits < 64 or isinstance(node.b, ir.IntImm):
+            return self.visit_binary(node)
+        # LLVM leaves an over-wide shift to the GPU, which looks at only 32 bits of the count.
+        count = self.code.elementwise("umin", self(node.b), I64(64))
+        return arithmetic.binary(self.code, node, self(node.a), count)
 
     def visit_intrinsic(self, node: ir.Intrinsic) -> Value:
         if node.name != "fmod":
