@@ -11,6 +11,7 @@ import numpy as np
 
 from anyfold import ir, ops
 from anyfold.api.compiled import Specialiser, with_shortcuts
+from anyfold.api.dask import is_dask, unmasked
 from anyfold.api.outputs import deliver, formats_of
 from anyfold.api.parameters import Signature, trace
 from anyfold.ops.reductions import Axis, Reduction
@@ -79,6 +80,9 @@ def _prepare_reduction(
         if type(value) is not np.ndarray and isinstance(value, np.ndarray):
             masks += [value.mask] if np.ma.is_masked(value) else []  # type: ignore[attr-defined]
             value = np.asarray(value)
+        elif is_dask(value):
+            value, own = unmasked(value)
+            masks += own
         operands[name] = value
     if masks:
         operands["mask"] = functools.reduce(np.logical_or, masks)
@@ -97,6 +101,8 @@ def _prepare_reduction(
         return prepare(build, operands, **settings)
     if any(isinstance(value, ir.Expr) for value in operands.values()):
         raise TypeError("out= has no meaning in IR, where a reduction is a value")
+    if any(map(is_dask, operands.values())):
+        raise TypeError("out= cannot take a lazy result; use dask.array.store(result, out)")
     settings["out_dtype"] = formats_of(out)
     if operands["beta"] is not None:
         operands["previous"] = out[0] if isinstance(out, tuple) else out

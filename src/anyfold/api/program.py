@@ -51,6 +51,16 @@ class _Outline(ir.ExprMutator):
         return outline
 
 
+class _WithoutShapeChecks(ir.ExprMutator):
+    """`place` makes them, so that a kernel need not report a status for their sake."""
+
+    def visit_fold(self, node: ir.Fold) -> ir.Fold:
+        return node
+
+    def visit_check(self, node: ir.Check) -> Any:
+        return self(node.value) if _checks_only_shapes(node) else node.map_children(self)
+
+
 def _placeholder(value: ir.Expr) -> ir.Expr:
     """Variables with the types of `value`, in the same nest of Tuples."""
     variables = (ir.Var("result", leaf.type) for leaf in flatten(value))
@@ -138,7 +148,7 @@ class Program:
 
         def fuse() -> _Variant:
             passes = tensor_passes(self.target, careful=careful)
-            return _Variant(self.typed, run_passes(self.typed, passes))
+            return _Variant(self.typed, run_passes(_WithoutShapeChecks()(self.typed), passes))
 
         if careful not in self._variants:
             with compiling():
