@@ -14,7 +14,6 @@ from anyfold import ir
 from anyfold.datatype.exact import fma_to_odd
 from anyfold.dtypes import DataType, float64, int64
 from anyfold.ir import rules
-from anyfold.ops.accumulate import accumulate
 from anyfold.reducers import Reducer, Run
 from anyfold.reducers.catalogue import Operation, Request, misplaced
 from anyfold.reducers.integer_sum import Int128
@@ -82,6 +81,8 @@ def run_operation(operation: Operation, run: Run, options: Options, default: Dat
     """The finished result of a built-in operation, which is a `default` unless the options say."""
     operands, initial = [value.dtype for value in run.values], options.initial
     if options.acc is not None:
+        from anyfold.ops.accumulate import accumulate  # slow to import, and seldom needed
+
         in_format = functools.partial(accumulate, operation.name, options.acc, run, initial=initial)
         if not options.blends:
             return in_format(dtype=options.dtype)

@@ -55,13 +55,15 @@ def rounded(x, dtype, rounding=None, overflow=None):
     if dtype.name.startswith("posit"):
         if isinstance(x, float):
             return 0.0 if x == 0 else math.nan
-        return number(posit_value(round_to_posit(x, dtype.bits, 2), dtype.bits, 2))
+        es = int(dtype.name.partition("_es")[2] or 2)
+        return number(posit_value(round_to_posit(x, dtype.bits, es), dtype.bits, es))
     if x != x:
         return x
     if "float" not in dtype.name:
         unit, least = Fraction(limits.quantum), Fraction(limits.min)
         whole = x if abs(x) == math.inf else round_to_whole(Fraction(x) / unit, rounding) * unit
         if overflow == "wrap":
+            whole = whole if abs(x) < math.inf else 0
             return number((whole - least) % (unit * 2**dtype.bits) + least)
         return number(min(max(whole, least), limits.max))
     near = x

@@ -31,7 +31,8 @@ def test_a_dot_product_in_each_kind_of_format(dtype):
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_each_rounding(rounding):
-    for dtype in ("bfloat16", "float64" if rounding in ("nearest_away", "down") else "float32"):
+    native = {"nearest_away": ["float64"], "down": ["float64"], "toward_zero": ["float32"]}
+    for dtype in ("bfloat16", *native.get(rounding, [])):
         check("dot", Accumulator(dtype, rounding=rounding), *operands("dot", dtype, specials=True))
 
 
@@ -61,7 +62,6 @@ def test_each_rounding(rounding):
         ("norm2", Accumulator("float64", rounding="nearest_away"), ["float32"]),
         ("sum", Accumulator("float16", order="pairwise"), ["float32"]),
         ("dot", Accumulator("bfloat16", order="pairwise", term="exact"), ["float16"]),
-        ("sum", Accumulator("float32", order="pairwise", term="exact"), ["int64"]),
         ("dot", Accumulator("float16", block=4, outer="float32", rounding="down"), ["float16"]),
         ("mean", Accumulator("posit8", block=8, order="pairwise"), ["float16"]),
         ("prod", Accumulator("bfloat16", block=1, outer="float64"), ["bfloat16"]),
@@ -75,7 +75,7 @@ def test_terms_orders_and_operations(name, acc, formats):
 @pytest.mark.parametrize(
     "acc",
     [
-        Accumulator("bfloat16"),
+        Accumulator("float32", rounding="up"),
         Accumulator("fixed_i8f8", order="pairwise"),
         Accumulator("float16", block=4, outer="float32", order="pairwise", term="exact"),
     ],
@@ -99,6 +99,11 @@ def test_a_single_result_is_spread_over_its_runs(acc):
     check("mean", acc, x, where=keep)
 
 
+def test_pairwise_leaves_stay_exact_where_no_float_holds_them():
+    x = np.array([2**62 + 1, -(2**62), 5])
+    assert af.sum(x, acc=Accumulator("float32", order="pairwise", term="exact")) == 6
+
+
 def test_omitted_nans_are_not_counted():
     x = np.array([[1, np.nan, 2], [np.nan] * 3], np.float32)
     np.testing.assert_array_equal(af.mean(x, 1, acc="float16", nan="omit"), [1.5, np.nan])
@@ -117,6 +122,11 @@ def test_the_requested_accumulator_stalls():
 
 def test_operands_are_not_rounded_before_they_are_multiplied():
     assert af.dot(np.float32([2**20]), np.float32([2**-20]), acc="float16") == 1
+
+
+def test_a_format_with_one_zero_passes_no_sign_on():
+    acc = Accumulator("float8_e4m3fnuz", block=2, outer="float32")
+    assert not np.signbit(af.sum(np.float32([-1e-9, -1e-9]), acc=acc))
 
 
 def test_a_root_just_short_of_a_tie():

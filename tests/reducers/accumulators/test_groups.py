@@ -26,9 +26,14 @@ def test_tensor_cores(gpu, dtype):
     ],
     ids=str,
 )
-def test_groups_of_other_formats_with_elements_left_out(acc, formats):
-    a, b = (sample(dtype, seed=k) for k, dtype in enumerate(formats))
-    check("dot", acc, a, b, where=np.random.default_rng(0).random(a.shape) < 0.6)
+def test_groups_of_other_formats(acc, formats):
+    check("dot", acc, *(sample(dtype, seed=k) for k, dtype in enumerate(formats)))
+
+
+def test_elements_left_out_keep_their_places_in_groups():
+    rng = np.random.default_rng(0)
+    x, acc = rng.standard_normal((30, 22), np.float32), Accumulator("float32", group=4, align=9)
+    check("sum", acc, x, where=rng.random(x.shape) < 0.4, initial=x[:, 0])
 
 
 def test_terms_are_truncated_before_they_are_added():

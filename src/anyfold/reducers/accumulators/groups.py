@@ -13,14 +13,15 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from anyfold import datatype, ir
-from anyfold.datatype import NATIVE_LAYOUTS, CodeOrder, Mode
+from anyfold import ir
+from anyfold.datatype import NATIVE_LAYOUTS, Mode
 from anyfold.datatype.exact import fast_two_sum
 from anyfold.dtypes import DataType, float32, float64, int16, int64
 from anyfold.ir import Expr
 from anyfold.reducers.accumulators.arithmetic import (
     Number,
     Term,
+    has_sign_bit,
     holder,
     holder_of,
     is_ieee,
@@ -185,5 +186,5 @@ def _exponent(number: Number) -> Expr:
 
 def _has_exponent_field(dtype: DataType) -> bool:
     """Whether the codes are a sign, an exponent and a mantissa, so that none need be decoded."""
-    in_order = not dtype.is_custom or datatype.order_of(dtype) is CodeOrder.SIGN_MAGNITUDE
-    return is_ieee(dtype) and in_order and dtype.limits.smallest_normal > dtype.limits.quantum
+    has_subnormals = dtype.limits.smallest_normal > dtype.limits.quantum
+    return is_ieee(dtype) and has_sign_bit(dtype) and has_subnormals

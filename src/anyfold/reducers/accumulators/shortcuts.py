@@ -18,6 +18,7 @@ from anyfold.ir import Expr, Order, Rounding
 from anyfold.reducers.accumulators.arithmetic import (
     Term,
     cancelling,
+    has_sign_bit,
     is_ieee,
     product_limits,
 )
@@ -97,7 +98,8 @@ class _Shortcut:
         else:
             total = self.add(start, run.state(reducer))
         total = ir.where(is_finite(total), total * (1 / self.scale), math.nan)
-        return total.astype(register.held_as)
+        # Adding 0 turns -0 into +0, for a format that has only that.
+        return (total if has_sign_bit(register.dtype) else total + 0).astype(register.held_as)
 
 
 class _Nearest(_Shortcut):
