@@ -15,7 +15,7 @@ from typing import TypeAlias, TypeVar
 from attrs import evolve, frozen
 
 from anyfold import ir
-from anyfold.datatype import NATIVE_LAYOUTS, CodeOrder, Mode, exact, order_of, registry
+from anyfold.datatype import NATIVE_LAYOUTS, Mode, exact, registry
 from anyfold.datatype.casts import SPARE_BITS, has_spare_bits
 from anyfold.datatype.derived import rounds_harmlessly
 from anyfold.datatype.rounding import DEFAULT_MODE
@@ -72,11 +72,6 @@ def is_ieee(dtype: DataType) -> bool:
     """Whether a format has a sign, and is known to round as IEEE floats do."""
     rounds = not dtype.is_custom or registry.declaration_of(dtype).rounding == "nearest_even"
     return dtype.is_float and dtype.min < 0 and rounds
-
-
-def has_sign_bit(dtype: DataType) -> bool:
-    """Whether the codes of a float are a sign and a magnitude."""
-    return not dtype.is_custom or order_of(dtype) is CodeOrder.SIGN_MAGNITUDE
 
 
 def holder(numbers: Iterable[Number]) -> DataType | None:

@@ -14,14 +14,13 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from anyfold import ir
-from anyfold.datatype import NATIVE_LAYOUTS, Mode
+from anyfold.datatype import NATIVE_LAYOUTS, CodeOrder, Mode, order_of
 from anyfold.datatype.exact import fast_two_sum
 from anyfold.dtypes import DataType, float32, float64, int16, int64
 from anyfold.ir import Expr
 from anyfold.reducers.accumulators.arithmetic import (
     Number,
     Term,
-    has_sign_bit,
     holder,
     holder_of,
     is_ieee,
@@ -186,5 +185,6 @@ def _exponent(number: Number) -> Expr:
 
 def _has_exponent_field(dtype: DataType) -> bool:
     """Whether the codes are a sign, an exponent and a mantissa, so that none need be decoded."""
-    has_subnormals = dtype.limits.smallest_normal > dtype.limits.quantum
-    return is_ieee(dtype) and has_sign_bit(dtype) and has_subnormals
+    if not is_ieee(dtype) or dtype.limits.smallest_normal == dtype.limits.quantum:
+        return False
+    return not dtype.is_custom or order_of(dtype) is CodeOrder.SIGN_MAGNITUDE

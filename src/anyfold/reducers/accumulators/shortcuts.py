@@ -18,7 +18,6 @@ from anyfold.ir import Expr, Order, Rounding
 from anyfold.reducers.accumulators.arithmetic import (
     Term,
     cancelling,
-    has_sign_bit,
     is_ieee,
     product_limits,
 )
@@ -98,8 +97,9 @@ class _Shortcut:
         else:
             total = self.add(start, run.state(reducer))
         total = ir.where(is_finite(total), total * (1 / self.scale), math.nan)
-        # Adding 0 turns -0 into +0, for a format that has only that.
-        return (total if has_sign_bit(register.dtype) else total + 0).astype(register.held_as)
+        # Adding -0 changes nothing. In a format without one this is +0, which clears a zero's sign.
+        zero = ir.const(-0.0, self.work).astype(register.dtype).astype(self.work)
+        return (total + zero).astype(register.held_as)
 
 
 class _Nearest(_Shortcut):
