@@ -1,5 +1,6 @@
 import ctypes
 import threading
+import weakref
 
 import pytest
 from attrs import evolve
@@ -63,6 +64,17 @@ def test_code_is_freed_with_its_library():
     assert not tracker.closed
     del library
     assert tracker.closed
+
+
+def test_a_linker_is_freed_with_the_last_of_its_libraries():
+    object_code = emit("define void @f() { ret void }", host_target())
+    libraries = [jit.load(object_code, ["f"]) for _ in range(2 * jit._LIBRARIES_PER_LINKER + 1)]
+    survivor = libraries[jit._LIBRARIES_PER_LINKER]
+    linker = weakref.ref(survivor._tracker.linker)
+    libraries.clear()
+    ctypes.CFUNCTYPE(None)(survivor["f"])()
+    del survivor
+    assert linker() is None
 
 
 def test_freeing_does_not_wait_for_a_compilation():
