@@ -104,6 +104,24 @@ def test_exponentials_that_underflow_still_add_up(dtype, gap):
     assert np.all(abs(af.logsumexp(x, 1) - expected) <= 64 * af.dtype(dtype).limits.quantum)
 
 
+@pytest.mark.parametrize(("count", "rows"), [(1, 3000), (256, 12), (4096, 4)])
+def test_logsumexp_where_small_terms_cancel_a_tiny_negative_maximum(count, rows):
+    """Each term's distance from the maximum is then about half an ulp from any float."""
+    rng = np.random.default_rng(0)
+    peak = -(2.0**-48) * (count - rng.uniform(0, 0.002, rows) - (count > 1))
+    term = np.log(-2 * peak / count * rng.uniform(0.999, 1, rows))
+    x = np.c_[peak, np.repeat(term[:, None], count, 1)]
+    true = peak + np.log1p(count * np.exp(term - np.longdouble(peak)))
+    assert np.all(abs(af.logsumexp(x, 1) - true) <= 16 * np.spacing(-peak))
+
+
+def test_logsumexp_gathers_no_error_over_a_row_that_rises_slowly():
+    x = np.arange(2_000_000) * 2.0**-40.3
+    true = x[-1] + np.log(np.exp(x - x[-1]).sum(dtype=np.longdouble))
+    results = af.logsumexp(np.broadcast_to(x, (40, len(x))), 1)  # so many rows that none is split
+    assert abs(results[0] - true) <= 2 * np.spacing(results[0])
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
 def test_a_constant_slice_has_no_variance(dtype):
     values = af.cast(np.array([0.1, -1e30, 1e-30, af.dtype(dtype).max, 0]), dtype)

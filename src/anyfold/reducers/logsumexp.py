@@ -18,6 +18,7 @@ from anyfold.datatype.elementary.arithmetic import (
     bits_of,
     polynomial,
 )
+from anyfold.datatype.exact import fast_two_sum, two_sum
 from anyfold.dtypes import DataType, float32, float64
 from anyfold.reducers.compose import of, then, tiled, together
 from anyfold.reducers.float_sum import add_pairs, float_sum, widened_runs
@@ -31,6 +32,8 @@ _RUN = 32  # of plain additions
 _TABLE_RUN = 16
 _ROOM = 2.0**64  # more than any count of terms
 _NEAR_ZERO = 0.5  # from here on, the elements' size allows for the error of a plain sum
+_TINY_PEAK = 2.0**-27  # below this, exp(-peak) is 1 - peak in float64
+_VANISHING = 1000  # a term this far below the peak adds nothing
 # Exponentials are magnified by 2 to this power, so that none that matters is subnormal.
 _MAGNIFICATION = 100
 _ONE = 2.0**_MAGNIFICATION
@@ -46,8 +49,8 @@ class Exponentials(NamedTuple):
     rest: State  # the sum of exp(x - peak), less 1, magnified; a float64 and its error
 
 
-def _magnified_exp(x: ir.Expr) -> ir.Expr:
-    """As 2^(k/8) exp(r), for `x` at most 0. Nothing can overflow or underflow."""
+def _split(x: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """exp(x), magnified, as 2^(k/8) and r in 2^(k/8) exp(r). `x` is at most about 0."""
     dtype, steps = x.dtype, 1 << _STEP_BITS
     lowest = (2 - EXPONENT_BIAS[dtype] - _MAGNIFICATION) * math.log(2)
     x = ir.where(x < lowest, lowest, x)
@@ -60,7 +63,6 @@ def _magnified_exp(x: ir.Expr) -> ir.Expr:
         r = ir.fma(k, high + low, x)
     else:
         r = ir.multiply_add(k, low, ir.fma(k, high, x))
-    taylor = [1 / math.factorial(n) for n in range(1, _DEGREE[dtype] + 1)]
 
     # Shifted, k adds its eighths to the fraction too. The table's entries are that much less.
     shift, eighths = FRACTION_BITS[dtype] - _STEP_BITS, np.arange(steps, dtype=dtype.unsigned.numpy)
@@ -68,24 +70,48 @@ def _magnified_exp(x: ir.Expr) -> ir.Expr:
         eighths.dtype
     )
     entry = ir.lookup(powers - (eighths << shift), k_bits & steps - 1)
-    power = ir.reinterpret(entry + (k_bits << shift), dtype)
-    return ir.multiply_add(power * r, polynomial({dtype: taylor}, r), power)
+    return ir.reinterpret(entry + (k_bits << shift), dtype), r
+
+
+def _slope(r: ir.Expr) -> ir.Expr:
+    """(exp(r) - 1) / r."""
+    taylor = [1 / math.factorial(n) for n in range(1, _DEGREE[r.dtype] + 1)]
+    return polynomial({r.dtype: taylor}, r)
+
+
+def _magnified_exp(x: ir.Expr) -> ir.Expr:
+    """Nothing can overflow or underflow."""
+    power, r = _split(x)
+    return ir.multiply_add(power * r, _slope(r), power)
 
 
 def _merge(a: Exponentials, b: Exponentials) -> State:
     high, low = choose(b.peak > a.peak, (b, a), (a, b))
-    gap = ir.where(low.peak == high.peak, 0, low.peak.astype(float64) - high.peak)
-    weight = (low.rest[0] + _ONE + low.rest[1]) / _ONE * _magnified_exp(gap)
-    return Exponentials(high.peak, add_pairs(high.rest, (weight, -0.0)))
+    difference, lost = two_sum(low.peak.astype(float64), -high.peak.astype(float64))
+    gap = ir.where(low.peak == high.peak, 0, difference)
+    total = (low.rest[0] + _ONE + low.rest[1]) / _ONE
+    if low.peak.dtype is float32:
+        return Exponentials(high.peak, add_pairs(high.rest, (total * _magnified_exp(gap), -0.0)))
+    # exp would magnify what the subtraction lost. And if a factor near 1 were rounded, the error
+    # would build up over a row that rises slowly.
+    power, r = _split(gap)
+    r += ir.where(difference > -_VANISHING, lost, 0)
+    weight = fast_two_sum(total * power, total * power * (r * _slope(r)))
+    return Exponentials(high.peak, add_pairs(high.rest, weight))
 
 
 def _summarise(work: DataType, run: Run) -> Exponentials:
+    def tiny_part(peak: ir.Expr) -> ir.Expr:
+        """Subtracting a tiny peak would round away as much as a result near 0 is allowed."""
+        return ir.where(abs(peak) < _TINY_PEAK, peak, 0)
+
     def lift(value: ir.Expr, peak: ir.Expr) -> State:
         return step((ir.const(0, work),) * 2, value, peak)
 
     def step(state: State, value: ir.Expr, peak: ir.Expr) -> State:
         below, ties = state
-        more = below + _magnified_exp(value - peak)
+        origin = peak - tiny_part(peak) if work is float64 else peak
+        more = below + _magnified_exp(value - origin)
         return choose(value == peak, (below, ties + _ONE), (more, ties))
 
     plain = Reducer(
@@ -98,6 +124,8 @@ def _summarise(work: DataType, run: Run) -> Exponentials:
     value = run.value.astype(work)
     peak = run.state(_PEAK, value)
     below, ties = run.state(tiled(plain, _RUN), value, peak)
+    if work is float64:
+        below -= below * tiny_part(peak)
     rest = (ties - _ONE + below).astype(float64)
     return Exponentials(peak, (rest, -0.0))
 
