@@ -1,12 +1,11 @@
 """The suite has a disk cache of its own, and can pretend to run on an older x86-64 processor."""
 
+import contextlib
 import tempfile
 
-import llvmlite.binding as llvm
 import pytest
 
-from anyfold import host_target
-from tests.processors import X86_LEVELS
+from tests.processors import X86_LEVELS, can_run, pretending
 
 
 def pytest_addoption(parser):
@@ -20,9 +19,8 @@ def pytest_configure(config):
     config.add_cleanup(patch.undo)
     patch.setenv("ANYFOLD_CACHE_DIR", folder.name)
     if cpu := config.getoption("cpu"):
-        name, features = X86_LEVELS[cpu]
-        if not features <= host_target().features:
+        if not can_run(cpu):
             raise pytest.UsageError(f"this machine cannot run code for --cpu={cpu}")
-        patch.setattr(llvm, "get_host_cpu_name", lambda: name)
-        patch.setattr(llvm, "get_host_cpu_features", lambda: dict.fromkeys(features, True))
-        host_target.cache_clear()
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(pretending(cpu))

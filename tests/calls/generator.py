@@ -1,0 +1,176 @@
+"""Random calls of the array functions.
+
+A seed gives a Recipe: all that a kernel is specialised on. It is then run on many shapes and data
+sets, since compiling costs far more than running.
+"""
+
+import math
+import random
+from typing import NamedTuple
+
+import anyfold as af
+from tests.calls.data import View, format_named
+from tests.calls.expected import EXTREMES, LOGICAL, POSITIONS, REALS, TOTALS, default_type
+
+COMMON = ("float32", "float32", "float32", "float64", "float64", "float16", "bfloat16", "bfloat16")
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+FLOATS = (
+    *("float8_e4m3fn", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e3m4"),
+    *("float6_e2m3fn", "float4_e2m1fn", "float_e5m7", "float_e8m13", "float_e9m20", "float_e11m40"),
+)
+POSITS = ("posit8", "posit16", "posit32", "posit8_es0", "posit12_es1")
+FIXED = ("fixed_i4f12", "ufixed_i8f8", "fixed_i2f6", "fixed_i16f16", "int4", "uint2", "int24")
+OTHERS = ("bool", "nf4", "shuffled", "top16", "plain_top16", "float8_e8m0fnu")
+BLOCKS = (
+    *("mxfp4", "mxfp4", "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxint8", "nvfp4"),
+    *("block[int8,row,float32]", "block[int4,6,float16]", "block[nf4,64,bfloat16]"),
+)
+FAMILIES = (COMMON, COMMON, COMMON, COMMON, INTEGERS, INTEGERS, FLOATS, POSITS, FIXED, OTHERS)
+RESULTS = ("float64", "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "posit16")
+ACCUMULATORS = (
+    *("float16", "bfloat16", "bfloat16", "float32", "float64", "float8_e5m2", "float_e5m7"),
+    *("float_e8m13", "posit8", "fixed_i8f8", "int24"),
+)
+ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "odd")
+SINGLE = (*TOTALS[:4], *REALS, *EXTREMES[:2], *POSITIONS, *LOGICAL)
+FAVOURITES = ("sum", "sum", "max", "argmax", "var", "logsumexp", "dot", "dot", "matmul", "matmul")
+
+MOST_ELEMENTS, MOST_IN_A_LONG_CASE, MOST_EMULATED_STEPS = 12_000, 600_000, 70
+
+
+class Recipe(NamedTuple):
+    names: tuple[str, ...]
+    formats: list[af.DataType]
+    options: dict  # those that are not arrays
+    lengths: list[int | None]  # None where each case draws its own
+    axes: tuple[int, ...]
+    views: list[View]
+    arrays: dict[str, View]  # of where=, initial= and out=
+
+
+def _accumulator(source, name, formats):
+    chance, seldom = source.random(), lambda: source.random() < 0.25
+    if chance < 0.25 and name not in ("prod", "norm2"):
+        return "exact"
+    if chance < 0.5 and len(formats) == 2:
+        formats[:] = [af.dtype(source.choice(["float16", "bfloat16", "float8_e4m3fn"]))] * 2
+        return af.tensor_core(source.choice(["ada", "h100"]), formats[0])
+    options = {"order": source.choice(["sequential", "pairwise"])}
+    if seldom():
+        options["rounding"] = source.choice(ROUNDINGS)
+    if seldom() and name != "prod":
+        options["term"] = "exact"
+    if seldom():
+        options |= {"block": source.choice([1, 3, 8, 32]), "outer": source.choice(COMMON)}
+    dtype = source.choice(ACCUMULATORS)
+    if dtype.startswith("posit"):
+        options.pop("rounding", None)
+    return af.Accumulator(dtype, **options)
+
+
+def _cast_options(source):
+    to = af.dtype(source.choice(source.choice([COMMON, INTEGERS, FLOATS, POSITS, FIXED])))
+    options = {"dtype": to}
+    if "posit" not in to.name and source.random() < 0.5:
+        options["rounding"] = source.choice([*ROUNDINGS, "stochastic"])
+    if "posit" not in to.name and source.random() < 0.3 and options.get("rounding") != "stochastic":
+        options["overflow"] = source.choice(
+            ["saturate", "nan" if to.limits.has_nan else "saturate"]
+        )
+        if "float" not in to.name:
+            options["overflow"] = "wrap"
+    return options
+
+
+def _options(source, names, formats):
+    """The options, and the names of those that are arrays."""
+
+    def seldom(chance, takers=names):
+        return source.random() < chance and any(name in takers for name in names)
+
+    name, is_single, options = names[0], len(names) == 1, {}
+    has_blocks = any(isinstance(each, af.formats.Block) for each in formats)
+    if is_single and seldom(0.3, ("sum", "prod", "mean", "norm1", "norm2", "dot", "matmul")):
+        options["acc"] = _accumulator(source, name, formats)
+    elif seldom(0.2, (*TOTALS, *REALS, *EXTREMES)):
+        is_whole = is_single and name in TOTALS and not default_type(name, formats).is_float
+        options["dtype"] = af.dtype(source.choice(RESULTS + INTEGERS * is_whole))
+    if seldom(0.2):
+        options["nan"] = "omit"
+    if seldom(0.4, ("var", "std")):
+        options["ddof"] = source.choice([1, 1, 2, 9])
+    if seldom(0.3, EXTREMES):
+        options["indices"] = True
+    if name != "matmul" and seldom(0.2):
+        options["keepdims"] = True
+    is_plain = is_single and "indices" not in options
+    arrays = {
+        "where": name != "matmul" and seldom(0.2),
+        "initial": is_plain and not has_blocks and seldom(0.2, (*TOTALS, *EXTREMES)),
+        "out": is_plain and "acc" not in options and seldom(0.1),
+    }
+    return options, [key for key, given in arrays.items() if given]
+
+
+def draw_recipe(seed):
+    source = random.Random(seed)
+    names = (source.choice([*SINGLE, *FAVOURITES, "cast", "cast", "cast"]),)
+    if source.random() < 0.08:
+        names = tuple(source.sample(SINGLE, source.randint(2, 3)))
+    families = FAMILIES + (BLOCKS,) * (names != ("cast",))
+    formats = [format_named(source.choice(source.choice(families)))]
+    if names[0] in ("dot", "matmul"):
+        formats.append(
+            source.choice([formats[0], format_named(source.choice(source.choice(families)))])
+        )
+
+    rank = source.choice([1, 2, 2, 2, 2, 3, 3, 4])
+    axes = source.sample(range(rank), source.choice([1, 1, source.randint(1, rank)]))
+    if names == ("cast",):
+        options, arrays, axes = _cast_options(source), [], []
+    else:
+        options, arrays = _options(source, names, formats)
+    if names == ("matmul",):
+        rank = source.choice([3, 3, 4])  # (..., rows, inner, columns)
+        axes = [rank - 2]
+    lengths = [None if source.random() < 0.62 else source.randint(1, 8) for _ in range(rank)]
+    for axis in [k for k in range(rank) if lengths[k] is None][2 + (rank == 3) :]:
+        lengths[axis] = source.randint(2, 4)
+
+    operand_rank = rank - (names == ("matmul",))
+    views = [
+        View.draw(source, operand_rank, repeats=0.05 + 0.25 * k * (names == ("dot",)))
+        for k in range(len(formats))
+    ]
+    results = rank if "keepdims" in options else rank - len(axes)
+    ranks = {"where": (rank, 0.25), "initial": (results, 0.4), "out": (results, 0)}
+    arrays = {key: View.draw(source, ranks[key][0], repeats=ranks[key][1]) for key in arrays}
+    return Recipe(names, formats, options, lengths, tuple(axes), views, arrays)
+
+
+def _length(rng, most):
+    kind = rng.random()
+    if kind < 0.35:
+        length = rng.choice([16, 32, 64, 128, 256, 512, 1024, 2048]) + rng.integers(-2, 3)
+    else:
+        length = rng.integers(9, 80) if kind < 0.7 else int(9 * (most / 9) ** rng.random())
+    return int(length if length <= most else rng.integers(9, max(min(most, 70), 12)))
+
+
+def draw_shape(recipe, rng, *, long, empty):
+    """A `long` one reaches several chunks, panels and threads."""
+    shape, free = (
+        [n or 1 for n in recipe.lengths],
+        [k for k, n in enumerate(recipe.lengths) if not n],
+    )
+    widest = max(abs(step) for view in recipe.views for step in view.steps)
+    most = MOST_IN_A_LONG_CASE * rng.uniform(0.12, 1) / math.sqrt(widest) if long else MOST_ELEMENTS
+    for count, axis in enumerate(rng.permutation(free), 1):
+        room = max(int(most / math.prod(shape) / 9 ** (len(free) - count)), 9)
+        if isinstance(recipe.options.get("acc"), af.Accumulator) and axis in recipe.axes:
+            steps = MOST_EMULATED_STEPS * (15 if long else 1)
+            room = max(min(room, steps // math.prod(shape[k] for k in recipe.axes)), 9)
+        shape[axis] = room if long and count == len(free) else _length(rng, room)
+    if empty:
+        shape[rng.integers(len(shape))] = 0
+    return tuple(shape)
