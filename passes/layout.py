@@ -64,6 +64,7 @@ class Access(NamedTuple):
     repeats: tuple[int, ...]
     in_memory: bool
     swapped: bool
+    even: bool = False  # for an index: all its arguments are even, so lanes know their nibbles
 
 
 class Layout(NamedTuple):
@@ -249,7 +250,9 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
         every = [*loops.kept, *loops.reduced]
         strides = tuple([loop.strides[k] if in_class(loop) else None for loop in every])
         repeats = tuple([loop.repeats[k] for loop in every])
-        return Access(strides, repeats, array.buffer is not None, array.swapped)
+        given = [loop.strides[k] for loop in every if not in_class(loop)]
+        even = array.buffer is None and any(strides) and math.gcd(array.offset, *given) % 2 == 0
+        return Access(strides, repeats, array.buffer is not None, array.swapped, even)
 
     accesses = tuple([access(k, array) for k, array in enumerate(arrays)])
     return Layout(

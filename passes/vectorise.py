@@ -38,6 +38,10 @@ class _Multiples(ir.ExprFunctor):
     def visit_mul(self, node: ir.Mul) -> int:
         return int(self(node.a) * self(node.b))
 
+    def visit_cast(self, node: ir.Cast) -> int:
+        wraps = node.value.dtype.is_integer
+        return math.gcd(self(node.value), 1 << node.to.bits) if wraps else 1
+
     def visit_add(self, node: ir.Binary) -> int:
         return math.gcd(self(node.a), self(node.b))
 
@@ -140,10 +144,9 @@ class _Widen(ir.ExprMutator):
 
     def visit_binary(self, node: ir.Binary) -> ir.Expr:
         a, b = self(node.a), self(node.b)
-        if isinstance(node, ir.BitAnd) and isinstance(a, ir.Ramp) and isinstance(b, ir.IntImm):
-            # Only the base's low bits matter, and those seldom change from round to round.
-            low = ir.Ramp(a.base & (1 << b.value.bit_length()) - 1, a.offsets) if b.value > 0 else a
-            return ir.BitAnd(low, self.spread(b))
+        match node, a, b:
+            case ir.BitAnd(), ir.Ramp(base), ir.IntImm(_, 1) if self.multiples(base) % 2 == 0:
+                return ir.Ramp(ir.const(0, a.dtype), [offset % 2 for offset in a.offsets])
         if isinstance(a, ir.Ramp) or isinstance(b, ir.Ramp):
             left, right = self.affine(a), self.affine(b)
             if left and right and (ramp := self.combine_ramps(node, *left, *right)) is not None:

@@ -55,6 +55,11 @@ class Frame:
     def integer(self, name: str) -> ir.Var:
         return self.arguments.setdefault(name, ir.Var(name, dtypes.int64))
 
+    def given(self, array: int, name: str) -> ir.Expr:
+        """One of an array's arguments, in a form that shows what is known of it."""
+        argument = self.integer(name)
+        return argument // 2 * 2 if self.layout.accesses[array].even else argument
+
     def address(self, name: str, dtype: DataType) -> ir.Var:
         return self.arguments.setdefault(name, pointer(name, dtype))
 
@@ -78,7 +83,7 @@ class Frame:
         terms = []
         for depth, counter in enumerate(counters):
             stride = access.strides[depth]
-            step = self.integer(f"stride{array}_{depth}") if stride is None else stride
+            step = self.given(array, f"stride{array}_{depth}") if stride is None else stride
             terms.append(times(over(counter, access.repeats[depth]), step))
         return plus(*terms)
 
@@ -109,7 +114,7 @@ class Frame:
         array, dtype = self.operands[variable], variable.dtype
         access, offset = self.layout.accesses[array], self.offset(array, counters)
         if not access.in_memory:
-            return ir.as_expr(plus(self.integer(f"array{array}"), offset))
+            return ir.as_expr(plus(self.given(array, f"array{array}"), offset))
         source = self.address(f"array{array}", dtype)
         return self.code.let(
             "v", ir.Load(self.held_as(variable), source, ir.as_expr(offset), count, None, ahead)
