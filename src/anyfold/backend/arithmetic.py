@@ -5,7 +5,7 @@ from __future__ import annotations
 from llvmlite import ir as ll
 
 from anyfold import dtypes, ir
-from anyfold.backend.builder import I1, Builder, Value, constant, lanes_of, llvm_type, vector_of
+from anyfold.backend.builder import I1, I32, Builder, Value, constant, lanes_of, llvm_type, vector_of
 from anyfold.dtypes import DataType, Kind
 
 _FLOAT_INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
@@ -92,6 +92,12 @@ def intrinsic(code: Builder, node: ir.Intrinsic, args: list[Value]) -> Value:
 def cast(code: Builder, value: Value, source: DataType, to: DataType) -> Value:
     lanes = lanes_of(value)
     result, half = llvm_type(to, lanes), vector_of(ll.HalfType(), lanes)
+    if source is dtypes.float16 and lanes == 1:
+        # x86 would merge a lone half into a stale register, and so wait for unrelated work.
+        # Passing through a general register stops that.
+        same = ll.FunctionType(I32, [I32])
+        word = code.asm(same, "", "=r,0", [code.zext(value, I32)], side_effect=False)
+        value = code.trunc(word, value.type)
     if source is dtypes.float16:
         return code.fpext(code.bitcast(value, half), result)
     if to is dtypes.float16:
