@@ -5,7 +5,16 @@ from __future__ import annotations
 from llvmlite import ir as ll
 
 from anyfold import dtypes, ir
-from anyfold.backend.builder import I1, I32, Builder, Value, constant, lanes_of, llvm_type, vector_of
+from anyfold.backend.builder import (
+    I1,
+    I32,
+    Builder,
+    Value,
+    constant,
+    lanes_of,
+    llvm_type,
+    vector_of,
+)
 from anyfold.dtypes import DataType, Kind
 
 _FLOAT_INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
