@@ -12,11 +12,12 @@ only the merged state shows whether the careful one is needed.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from anyfold import dtypes, ir
-from anyfold.ir.dimensions import rebuild
+from anyfold.ir.dimensions import dimension_names, own_dimension_names, rebuild
 from anyfold.ir.views import rearrange
 from anyfold.passes.fuse import flatten
 from anyfold.passes.simplify import simplify
@@ -49,10 +50,13 @@ class Stage(NamedTuple):
     merge: ir.Function | None = None
 
 
-def _tensors(root: ir.Expr) -> Iterator[ir.Expr]:
-    """The expressions under `root` and outside its folds, children first."""
-    nodes = ir.walk(root, lambda node: not isinstance(node, ir.Fold | ir.Type))
-    return (node for node in nodes if isinstance(node, ir.Expr))
+def _outside_folds(root: ir.Expr) -> Iterator[ir.Node]:
+    return ir.walk(root, lambda node: not isinstance(node, ir.Fold))
+
+
+def _tensors(root: ir.Expr) -> list[ir.Expr]:
+    """The tensor expressions under `root`, children first."""
+    return [node for node in _outside_folds(root) if isinstance(node, ir.Expr)]
 
 
 def _operands(node: ir.Expr) -> list[ir.Expr]:
@@ -63,6 +67,14 @@ def _space(node: ir.Expr) -> ir.Shape:
     return tuple(node.space) if isinstance(node, ir.Reduce) else getattr(node.type, "shape", ())
 
 
+def _lined_up(node: ir.Expr) -> Iterator[tuple[ir.Dim, ir.Dim]]:
+    """The pairs of different dimensions that `node` takes to be equally long."""
+    if is_elementwise(node) or isinstance(node, ir.Reduce | ir.Retry):
+        for operand in _operands(node):
+            pairs = zip(reversed(_space(node)), reversed(operand.shape), strict=False)
+            yield from ((a, b) for a, b in pairs if a != b and 1 not in (a, b))
+
+
 def match_dimensions(function: ir.Function) -> ir.Function:
     """`function`, with one name for all the dimensions that line up, and so must be cut alike."""
     leaders: dict[ir.Dim, ir.Dim] = {}
@@ -71,17 +83,10 @@ def match_dimensions(function: ir.Function) -> ir.Function:
         return leader(leaders[dim]) if dim in leaders else dim
 
     for node in _tensors(function.body):
-        if isinstance(node, ir.View) and not isinstance(node, ir.Rearrange):
-            raise ValueError(
-                "a program on chunks cannot slice, reshape or use block formats; "
-                "do that to the chunked array, or run the program on each chunk"
-            )
-        is_aligned = is_elementwise(node) or isinstance(node, ir.Reduce | ir.Retry)
-        for operand in _operands(node) if is_aligned else ():
-            for pair in zip(reversed(_space(node)), reversed(operand.shape), strict=False):
-                first, second = sorted(map(leader, pair), key=lambda dim: type(dim) is not int)
-                if 1 not in pair and first != second:
-                    leaders[second] = first
+        for pair in _lined_up(node):
+            first, second = map(leader, pair)
+            if isinstance(first, str) and isinstance(second, str) and first != second:
+                leaders[second] = first
 
     class Rename(ir.NodeMutator):
         def visit_node(self, node: ir.Node) -> ir.Node:
@@ -97,6 +102,7 @@ def split_at_chunks(
 
     The dimensions in `cut` have several chunks.
     """
+    _require_chunks_suffice(_tensors(function.body), cut)
     local, stages = _Localise(cut), list[Stage]()
     for group in _sibling_reductions(function.body, cut):
         fields = [field for node in group for field in local.visit_reduce(node)]
@@ -119,6 +125,38 @@ def split_at_chunks(
     return stages, [places[k] for k in range(len(results))]
 
 
+def _require_chunks_suffice(nodes: Sequence[ir.Expr], cut: Collection[ir.Dim]) -> None:
+    def any_cut(dims: Sequence[ir.Dim]) -> bool:
+        return any(dim in cut for dim in (*dims, *dimension_names(*map(ir.Extent, dims))))
+
+    for node in (each for each in nodes if isinstance(each, ir.Reduce)):
+        order = node.fold.order
+        if order is not ir.Order.ANY and any_cut([node.space[axis] for axis in node.axes]):
+            raise ValueError(
+                f"chunks cannot be merged in {order} order; rechunk so that the reduced axes are "
+                "whole, or use the default accumulator or acc='exact'"
+            )
+    if any_cut([dim for node in nodes for dim in _needed_whole(node)]):
+        raise ValueError(
+            "an axis must be one chunk if the program slices it, reshapes it, fixes its length "
+            "or pairs it with another of the same array; rechunk it"
+        )
+
+
+def _needed_whole(node: ir.Expr) -> Iterator[ir.Dim]:
+    """The dimensions along which `node` cannot be computed a chunk at a time."""
+    space = _space(node)
+    yield from (dim for dim in space if not isinstance(dim, str) or space.count(dim) > 1)
+    yield from (dim for pair in _lined_up(node) for dim in pair)
+    if isinstance(node, ir.AxisView):
+        yield from (node.value.shape[node.axis], node.length, getattr(node, "start", 0))
+    elif isinstance(node, ir.Reshape):
+        pairs = itertools.zip_longest(node.value.shape, space, fillvalue=1)
+        yield from itertools.chain(*itertools.dropwhile(lambda pair: pair[0] == pair[1], pairs))
+    elif isinstance(node, ir.Reduce) and node.run:
+        yield space[node.axes[0]]
+
+
 def _merged(node: ir.Reduce, cut: Collection[ir.Dim]) -> list[str]:
     return [str(node.space[axis]) for axis in node.axes if node.space[axis] in cut]
 
@@ -129,15 +167,7 @@ def _sibling_reductions(body: ir.Expr, cut: Collection[ir.Dim]) -> list[list[ir.
     groups: dict[tuple[int, ir.Shape, Sequence[int]], list[ir.Reduce]] = {}
     for node in _tensors(body):
         depths[node] = max((depths[operand] for operand in _operands(node)), default=0)
-        names = [dim for dim in _space(node) if dim in cut]
-        if len(set(names)) < len(names):
-            raise ValueError("two axes that share a dimension must each be one chunk; rechunk them")
         if isinstance(node, ir.Reduce) and _merged(node, cut):
-            if node.fold.order is not ir.Order.ANY:
-                raise ValueError(
-                    f"chunks cannot be merged in {node.fold.order} order; rechunk so that the "
-                    "reduced axes are whole, or use the default accumulator or acc='exact'"
-                )
             depths[node] += 1
             groups.setdefault((depths[node], _space(node), node.axes), []).append(node)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
@@ -145,7 +175,11 @@ def _sibling_reductions(body: ir.Expr, cut: Collection[ir.Dim]) -> list[list[ir.
 
 def _merge(folds: Sequence[ir.Fold], states: Sequence[ir.Var]) -> ir.Function:
     """Each fold's `combine`, on tensors of states."""
-    others = [state.replace() for state in states]
+    shapes = [
+        tuple(1 if n == 1 else f"n{x.ndim}_{k}" for k, n in enumerate(x.shape)) for x in states
+    ]
+    types = [ir.TensorType(shape, x.dtype) for shape, x in zip(shapes, states, strict=True)]
+    states, others = ([ir.Var(side, type_) for type_ in types] for side in "ab")
     a, b = iter(states), iter(others)
     fields = []
     for fold in folds:
@@ -163,10 +197,9 @@ class _Localise(ir.ExprMutator):
         self.start = functools.cache(lambda dim: ir.Var("start", ir.TensorType((dim,), "int64")))
 
     def stage(self, values: Sequence[ir.Expr]) -> Stage:
-        nodes = list(_tensors(ir.Tuple(values)))
+        nodes = list(_outside_folds(ir.Tuple(values)))
         params = [node for node in nodes if isinstance(node, ir.Var) and node in self.inputs]
-        spanned = [dim for node in nodes for dim in _space(node) if isinstance(dim, str)]
-        names = list(dict.fromkeys(spanned))
+        names = list(dict.fromkeys(name for node in nodes for name in own_dimension_names(node)))
         function = ir.Function([*params, *map(self.start, names)], ir.Tuple(values))
         return Stage(function, [self.inputs[param] for param in params], names)
 
@@ -199,7 +232,8 @@ class _Localise(ir.ExprMutator):
         return index
 
     def visit_reduce(self, node: ir.Reduce) -> ir.Expr:
-        local, step = node.map_children(self), node.fold.step
+        local: ir.Reduce = self.visit_default(node)
+        step = node.fold.step
         if not _merged(node, self.cut) or step.params[-1] not in ir.free_variables(step.body):
             return local
         # The whole tensor's index comes as one more element. It has gaps, which a tile may not.

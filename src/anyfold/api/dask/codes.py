@@ -64,7 +64,7 @@ def _keeping_format(method: Callable[..., Any]) -> Any:
     return functools.wraps(method)(lambda *args, **options: presented(method(*args, **options)))
 
 
-class CodedArray(da.Array):
+class CodedArray(da.Array):  # type: ignore[misc]
     """A Dask array of records, which computes to a Tensor."""
 
     __getitem__ = _keeping_format(da.Array.__getitem__)

@@ -23,6 +23,7 @@ from anyfold.api.dask.tasks import Merge, Portable, Reader, read_chunk, result_c
 from anyfold.api.program import Geometry, Program
 from anyfold.api.results import Results, map_nested
 from anyfold.api.tensor import Argument
+from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.ir.types import evaluate_dim
 from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.specialise import bind_dimensions
@@ -39,6 +40,7 @@ _matched = functools.lru_cache(maxsize=_SPLITS_KEPT)(match_dimensions)
 _split = functools.lru_cache(maxsize=_SPLITS_KEPT)(split_at_chunks)
 
 
+@standard_float_mode()  # constants are folded, and formats lowered
 def call_lazily(
     program_for: Callable[[Sequence[Argument]], Program], *args: Any, weak: bool
 ) -> Any:
@@ -92,8 +94,6 @@ def _common_spans(arguments: Mapping[ir.Var, Any]) -> Spans:
         for dim, chunks in zip(param.shape, getattr(array, "chunks", ()), strict=False):
             ends.setdefault(dim, {0}).update(itertools.accumulate(chunks))
     cut = {dim: sorted(own) for dim, own in ends.items() if len(own) > 2}
-    if fixed := [dim for dim in cut if not isinstance(dim, str)]:
-        raise ValueError(f"the axis of length {fixed[0]} must be one chunk, or have a name")
     return {dim: [range(*pair) for pair in itertools.pairwise(own)] for dim, own in cut.items()}
 
 
