@@ -101,16 +101,11 @@ def _merge(a: Exponentials, b: Exponentials) -> State:
 
 
 def _summarise(work: DataType, run: Run) -> Exponentials:
-    def tiny_part(peak: ir.Expr) -> ir.Expr:
-        """Subtracting a tiny peak would round away as much as a result near 0 is allowed."""
-        return ir.where(abs(peak) < _TINY_PEAK, peak, 0)
+    def lift(value: ir.Expr, peak: ir.Expr, origin: ir.Expr) -> State:
+        return step((ir.const(0, work),) * 2, value, peak, origin)
 
-    def lift(value: ir.Expr, peak: ir.Expr) -> State:
-        return step((ir.const(0, work),) * 2, value, peak)
-
-    def step(state: State, value: ir.Expr, peak: ir.Expr) -> State:
+    def step(state: State, value: ir.Expr, peak: ir.Expr, origin: ir.Expr) -> State:
         below, ties = state
-        origin = peak - tiny_part(peak) if work is float64 else peak
         more = below + _magnified_exp(value - origin)
         return choose(value == peak, (below, ties + _ONE), (more, ties))
 
@@ -123,9 +118,12 @@ def _summarise(work: DataType, run: Run) -> Exponentials:
     )
     value = run.value.astype(work)
     peak = run.state(_PEAK, value)
-    below, ties = run.state(tiled(plain, _RUN), value, peak)
-    if work is float64:
-        below -= below * tiny_part(peak)
+    if work is float32:
+        below, ties = run.state(tiled(plain, _RUN), value, peak, peak)
+    else:  # subtracting a tiny peak would round away all that a result near 0 is allowed
+        tiny = ir.where(abs(peak) < _TINY_PEAK, peak, 0)
+        below, ties = run.state(tiled(plain, _RUN), value, peak, peak - tiny)
+        below -= below * tiny
     rest = (ties - _ONE + below).astype(float64)
     return Exponentials(peak, (rest, -0.0))
 
