@@ -12,6 +12,7 @@ from tests.calls.expected import (
     POSITIONS,
     default_type,
     expected,
+    expected_blocks,
     expected_cast,
 )
 from tests.calls.generator import draw_shape
@@ -54,7 +55,7 @@ class Case:
         if view := recipe.arrays.get("where"):
             self.options["where"], self.keep = data.mask(view, shape, axes, rng)
         if view := recipe.arrays.get("initial"):
-            given = data.operand(recipe.formats[0], view, self.result_shape, [], mood, rng, 2)
+            given = data.operand(recipe.initial_format, view, self.result_shape, [], mood, rng, 2)
             self.options["initial"] = given[0]
             self.initial = np.broadcast_to(given[1], self.result_shape).reshape(self.kept)
         if view := recipe.arrays.get("out"):
@@ -112,6 +113,8 @@ class Case:
 
     def check(self, rng):
         """Whether it gave values, where it might rightly have raised."""
+        if isinstance(to := self.options.get("dtype"), af.formats.Block):
+            return self._check_quantised(to)
         types, hashes = _result_types(self.recipe), self.slice_hashes(rng)
         positions = rng.permutation(np.unique(hashes, return_index=True)[1])
         length = math.prod(self.shape[k] for k in self.axes)
@@ -139,10 +142,17 @@ class Case:
                     assert is_right, f"{name} gave {got!r} for slice {at}, not {allowed}"
         return True
 
+    def _check_quantised(self, to):
+        result, x = self.call(), np.broadcast_to(self.values[0], self.shape).astype("float64")
+        assert (result.dtype, result.shape) == (to, self.shape)
+        if x.size:
+            np.testing.assert_array_equal(np.asarray(result), expected_blocks(x, to))
+        return True
+
 
 def prepare(recipe):
     """Make the data, which takes some casts of its own."""
-    for dtype in recipe.formats:
+    for dtype in (*recipe.formats, recipe.initial_format):
         for each in data.scalar_formats(dtype):
             data.pool_of(each)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import anyfold as af
 from tests.formats.reference import round_among
+from tests.ops import blocks
 from tests.reducers import bounds
 from tests.reducers.accumulators.reference import emulate, number, rounded
 
@@ -17,6 +18,8 @@ EXTREMES = ("min", "max", "absmax")
 POSITIONS = ("argmin", "argmax", "argabsmax")
 LOGICAL = {"any": np.any, "all": np.all, "count_nonzero": np.count_nonzero}
 FLOAT32, FLOAT64, INT64 = map(af.dtype, ("float32", "float64", "int64"))
+# Only min and max give these formats, and they round nothing.
+_UNROUNDED = ("bool", "nf4", "shuffled", "top16", "plain_top16", "float8_e8m0fnu")
 _FAR_OUT = 5000  # an exponent beyond every format
 
 
@@ -42,8 +45,7 @@ def exactly(value):
 
 
 def _column(formats):
-    blocks = [each for each in formats if isinstance(each, af.formats.Block)]
-    return bounds.column(*[each for each in formats if each not in blocks])
+    return bounds.column(*[each for each in formats if not isinstance(each, af.formats.Block)])
 
 
 def default_type(name, formats):
@@ -177,10 +179,7 @@ def _extreme(name, row, initial, dtype, *, indices, left_out):
         best = (min if name == "min" else max)(values, key=lambda x: (x, math.copysign(1, x)))
     if best != best and not dtype.limits.has_nan:
         raise ValueError
-    return exactly(best) if dtype.is_bool or dtype.name in _BOOKS else _result(best, dtype)
-
-
-_BOOKS = ("nf4", "shuffled", "top16", "plain_top16", "float8_e8m0fnu")
+    return exactly(best) if dtype.name in _UNROUNDED else _result(best, dtype)
 
 
 def _emulated(name, acc, rows, formats, keep, initial):
@@ -188,7 +187,8 @@ def _emulated(name, acc, rows, formats, keep, initial):
     total = emulate(name, acc, rows, formats, keep.tolist(), initial)
     if total != total and not all(each.limits.has_nan for each in (*acc.rounded_to, acc.result)):
         raise ValueError
-    return exactly(total)
+    has_signed_zeros = any("float" in each.name for each in formats)
+    return exactly(total if total or has_signed_zeros else 0)
 
 
 def expected(name, formats, options, dtype, rows, keep, initial):
@@ -201,9 +201,8 @@ def expected(name, formats, options, dtype, rows, keep, initial):
     rows = [row[keep] for row in rows]
     row = rows[0]
     if name in POSITIONS:
-        return exactly(
-            np.flatnonzero(keep)[_position(name[3:], row)] if len(row) else _position("", row)
-        )
+        position = _position(name.removeprefix("arg"), row)
+        return exactly(np.flatnonzero(keep)[position])
     if name in LOGICAL:
         return exactly(int(LOGICAL[name](row)))
     if name in EXTREMES:
@@ -227,3 +226,18 @@ def expected_cast(value, dtype, rounding=None, overflow=None):
     if rounding == "stochastic":
         return Between(*(_in_format(value, dtype, rounding=way) for way in ("down", "up")))
     return exactly(_in_format(value, dtype, rounding=rounding, overflow=overflow))
+
+
+def expected_blocks(x, dtype):
+    """The values of `x` in an MX format or nvfp4."""
+    runs = dtype.extents(x.ndim)
+    with np.errstate(all="ignore"):
+        largest = blocks.spread(blocks.block_absmax(x, runs), runs, x.shape)
+        x = np.where(np.isfinite(largest), x, 0)
+        if dtype.name == "nvfp4":
+            values = np.nan_to_num(blocks.nvfp4(x)[0])
+        else:
+            exponents = np.frexp(largest)[1] - math.frexp(dtype.element.max)[1]
+            scales = np.ldexp(1.0, np.clip(exponents, -127, 127))
+            values = blocks.nearest(x / scales, blocks.ELEMENTS[dtype.name]) * scales
+    return np.where(np.isfinite(largest), values, np.nan)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import anyfold as af
 from tests.calls.data import View, format_named
 from tests.calls.expected import EXTREMES, LOGICAL, POSITIONS, REALS, TOTALS, default_type
+from tests.ops.blocks import ELEMENTS
 
 COMMON = ("float32", "float32", "float32", "float64", "float64", "float16", "bfloat16", "bfloat16")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -46,6 +47,11 @@ class Recipe(NamedTuple):
     axes: tuple[int, ...]
     views: list[View]
     arrays: dict[str, View]  # of where=, initial= and out=
+    initial_format: af.DataType
+
+
+def _are_floats(formats):
+    return all(each.name.startswith(("float", "bfloat")) for each in formats)
 
 
 def _accumulator(source, name, formats):
@@ -65,12 +71,22 @@ def _accumulator(source, name, formats):
     dtype = source.choice(ACCUMULATORS)
     if dtype.startswith("posit"):
         options.pop("rounding", None)
+    elif seldom():
+        options["overflow"] = source.choice(["saturate", "nan" if "float" in dtype else "wrap"])
+    elif seldom() and "term" not in options:
+        options["term"] = source.choice(["bfloat16", "float16", "float32"])
+    elif seldom() and "float" in dtype and name != "prod" and _are_floats(formats):
+        options |= {"order": "sequential", "group": source.choice([1, 3, 4, 16])}
+        options["align"] = source.choice([5, 13, 25, 40])
     return af.Accumulator(dtype, **options)
 
 
 def _cast_options(source):
-    to = af.dtype(source.choice(source.choice([COMMON, INTEGERS, FLOATS, POSITS, FIXED])))
+    families = [COMMON, INTEGERS, FLOATS, FLOATS, POSITS, FIXED, (*ELEMENTS, "nvfp4", "nf4")]
+    to = af.dtype(source.choice(source.choice(families)))
     options = {"dtype": to}
+    if to.name in families[-1]:
+        return options
     if "posit" not in to.name and source.random() < 0.5:
         options["rounding"] = source.choice([*ROUNDINGS, "stochastic"])
     if "posit" not in to.name and source.random() < 0.3 and options.get("rounding") != "stochastic":
@@ -128,6 +144,9 @@ def draw_recipe(seed):
     axes = source.sample(range(rank), source.choice([1, 1, source.randint(1, rank)]))
     if names == ("cast",):
         options, arrays, axes = _cast_options(source), [], []
+        if isinstance(options["dtype"], af.formats.Block):
+            is_mx = options["dtype"].name in ELEMENTS  # nvfp4's tensor scale is only a float32
+            formats = [af.dtype(source.choice(COMMON if is_mx else ("float32", "bfloat16")))]
     else:
         options, arrays = _options(source, names, formats)
     if names == ("matmul",):
@@ -145,7 +164,12 @@ def draw_recipe(seed):
     results = rank if "keepdims" in options else rank - len(axes)
     ranks = {"where": (rank, 0.25), "initial": (results, 0.4), "out": (results, 0)}
     arrays = {key: View.draw(source, ranks[key][0], repeats=ranks[key][1]) for key in arrays}
-    return Recipe(names, formats, options, lengths, tuple(axes), views, arrays)
+    initial_format = formats[0]
+    if initial_format.is_float and source.random() < 0.5:
+        initial_format = af.dtype(source.choice(COMMON))
+    if names[0] in ("min", "max") and "dtype" not in options:
+        initial_format = formats[0]
+    return Recipe(names, formats, options, lengths, tuple(axes), views, arrays, initial_format)
 
 
 def _length(rng, most):
