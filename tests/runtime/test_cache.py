@@ -49,6 +49,14 @@ def test_the_folder_can_be_moved_or_turned_off(tmp_path, monkeypatch):
     assert Path(cache.cache_dir()).parent == platformdirs.user_cache_path("anyfold", False)
 
 
+@needs_posix
+def test_a_user_with_no_home_has_no_cache(monkeypatch):
+    for name in ("ANYFOLD_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert [ask(b"a", 1), ask(b"a", 2)] == [1, 2]
+
+
 def test_any_damage_is_noticed_and_mended(folder):
     ask(b"a", "old")
     (entry,) = files(folder)

@@ -14,6 +14,7 @@ import pickle
 import stat
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import llvmlite
@@ -34,12 +35,15 @@ _CHECKSUM_BYTES = 32
 def cache_dir() -> str | None:
     """Where compiled code is kept: under ANYFOLD_CACHE_DIR, or else in the user's cache folder.
 
-    It is None if that variable is "off".
+    It is None if that variable is "off", or if the user has no home.
     """
     chosen = os.environ.get("ANYFOLD_CACHE_DIR")
     if chosen == "off":
         return None
-    root = os.path.expanduser(chosen or platformdirs.user_cache_dir("anyfold", appauthor=False))
+    try:
+        root = Path(chosen or platformdirs.user_cache_dir("anyfold", appauthor=False)).expanduser()
+    except RuntimeError:
+        return None
     return os.path.join(root, "kernels")
 
 
