@@ -129,6 +129,12 @@ def test_a_constant_slice_has_no_variance(dtype):
         assert not af.var(np.repeat(values, length).reshape(-1, length), 1).any()
 
 
+def test_a_product_beyond_float64_saturates_a_posit():
+    x = np.repeat([[1e30], [-1e-30], [0], [np.inf]], 41, axis=1).astype("float32")
+    results = np.asarray(af.prod(x, 1, dtype="posit16"))
+    np.testing.assert_array_equal(results, [2.0**56, -(2.0**-56), 0, np.nan])
+
+
 def test_prod_has_an_unlimited_exponent():
     x = np.repeat([[2.0**1000, 2.0**-1000, -1.0], [2.0**-1074, 2.0**537, 2.0**537]], 301, axis=1)
     assert af.prod(x, 1).tolist() == [-1, 1]

@@ -77,7 +77,7 @@ def _norm2(request: Request) -> Reducer:
 
 def _product(request: Request) -> Reducer:
     if request.operand.is_float or request.result.is_float:
-        return float_product(request.operand, request.initial)
+        return float_product(request.operand, request.result, request.initial)
     return integer_product(request.initial)
 
 

@@ -28,10 +28,19 @@ def _split(value: ir.Expr) -> State:
     return significand, exponent - ir.where(subnormal, _SUBNORMAL_LIFT, 0)
 
 
+def _reach(dtype: DataType) -> float:
+    """How far from 0 the exponents of a format go."""
+    return max(math.log2(dtype.limits.magnitude), -math.log2(dtype.limits.quantum), 1)
+
+
+def _safe(exponent: ir.Expr) -> ir.Expr:
+    return ir.maximum(ir.minimum(exponent, _SAFE_EXPONENT), -_SAFE_EXPONENT)
+
+
 def scale_by_power_of_two(significand: ir.Expr, exponent: ir.Expr) -> ir.Expr:
     """`significand * 2**exponent` for a float64 near 1. Only the second scaling can round."""
     for _ in range(2):
-        part = ir.maximum(ir.minimum(exponent, _SAFE_EXPONENT), -_SAFE_EXPONENT)
+        part = _safe(exponent)
         significand *= ir.reinterpret((part + _BIAS) << _FRACTION_BITS, float64)
         exponent -= part
     return significand
@@ -46,13 +55,17 @@ def _normalise(state: State) -> State:
     return significand, exponent + state[1]
 
 
-def float_product(dtype: DataType, initial: ir.Expr | None = None) -> Reducer:
+def float_product(dtype: DataType, result: DataType, initial: ir.Expr | None = None) -> Reducer:
     """A float64 product with an exponent of its own."""
 
     def finish(state: State) -> ir.Expr:
         if initial is not None:
             state = _multiply(state, _split(initial.astype(float64)))
-        return scale_by_power_of_two(*state)
+        significand, exponent = state
+        if not result.limits.has_infinity and _reach(result) < _SAFE_EXPONENT:
+            # A posit takes only a true infinity to NaR, and only a true zero to zero.
+            exponent = _safe(exponent)
+        return scale_by_power_of_two(significand, exponent)
 
     whole = Reducer(
         "product",
@@ -61,8 +74,7 @@ def float_product(dtype: DataType, initial: ir.Expr | None = None) -> Reducer:
         combine=lambda a, b: _normalise(_multiply(a, b)),
         finish=finish,
     )
-    reach = max(math.log2(dtype.limits.magnitude), -math.log2(dtype.limits.quantum), 1)
-    if (length := int(_SAFE_EXPONENT / reach)) > 1:
+    if (length := int(_SAFE_EXPONENT / _reach(dtype))) > 1:
         plain = Reducer(
             "plain product", identity=1, lift=lambda v: v.astype(float64), combine=ir.build.multiply
         )
