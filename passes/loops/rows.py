@@ -20,6 +20,7 @@ from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
 
 _PAIRWISE_LEVELS = 64
+_LONGEST_UNROLLED = 256  # operations a step; LLVM's time grows faster than a block's length
 
 
 @frozen(eq=False, repr=False)
@@ -159,6 +160,8 @@ class Row(Rows):
             self.take_pairwise(fold, elements, span, state)
             return
         stepped = list(ir.apply(fold.step, [*state, *elements, self.frame.index]))
+        if isinstance(span.count, int) and len(widths.operations(stepped)) > _LONGEST_UNROLLED:
+            span = evolve(span, count=ir.as_expr(span.count))
         for k in self.rounds(span):
             self.store(state, self.evaluate(stepped, span, k))
 

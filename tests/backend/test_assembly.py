@@ -50,3 +50,17 @@ def test_int64_rounds_once_on_its_way_to_float64():
     baseline = af.Target(af.host_target().triple, "generic", af.host_target().features & _AVX2)
     converted = af.jit(lambda x: x.astype("float64"), target=baseline)(x)
     assert converted.tobytes() == np.array([float(n) for n in x.tolist()]).tobytes()
+
+
+def test_a_long_step_is_not_unrolled_over_a_short_row():
+    """LLVM took minutes over the exact dot products of rows of three."""
+    powers = af.Reducer(
+        "powers",
+        identity=[0.0] * 100,
+        lift=lambda value: [value * k + 1 for k in range(100)],
+        combine=lambda a, b: [x + y for x, y in zip(a, b, strict=True)],
+        finish=sum,
+    )
+    program = af.jit(lambda x: af.reduce(powers, x, 1))
+    short, long = (len(program.specialize(np.ones((20, n))).llvm_ir) for n in (2, 8))
+    assert long < 1.5 * short
