@@ -72,7 +72,7 @@ def _result(value, dtype, slack=0):
         raise OverflowError
     if not slack:
         return exactly(_in_format(number(value), dtype))
-    slack += Fraction(dtype.limits.quantum) * (not dtype.is_custom)
+    slack += Fraction((FLOAT64 if dtype.is_custom else dtype).limits.quantum)
     return Between(*(_in_format(number(value + gap), dtype) for gap in (-slack, slack)))
 
 
@@ -185,7 +185,8 @@ def _extreme(name, row, initial, dtype, *, indices, left_out):
 def _emulated(name, acc, rows, formats, keep, initial):
     rows = [[number(x) for x in row.tolist()] for row in rows]
     total = emulate(name, acc, rows, formats, keep.tolist(), initial)
-    if total != total and not all(each.limits.has_nan for each in (*acc.rounded_to, acc.result)):
+    reached = [acc.result, *(acc.rounded_to if keep.any() else ())]
+    if total != total and not all(each.limits.has_nan for each in reached):
         raise ValueError
     has_signed_zeros = any("float" in each.name for each in formats)
     return exactly(total if total or has_signed_zeros else 0)
