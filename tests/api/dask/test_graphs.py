@@ -17,6 +17,7 @@ from tests.reducers.bounds import assert_bounds, exact_rows, hard_rows
 RNG = np.random.default_rng(0)
 X = RNG.integers(-3, 4, (20, 20, 20)).astype("float32")  # many ties, and exact sums
 LAZY = da.from_array(X, ((10, 0, 10), (9, 11), (0, 11, 9)))
+FIXED = ir.Var("x", ir.TensorType(("rows", 20), "float64"))
 
 
 def assert_same(lazy, expected):
@@ -214,6 +215,7 @@ def test_a_jitted_program_may_take_views_along_whole_axes():
         (lambda x: af.dot(x, af.cast(X[0], "mxfp4")), TypeError, "block format"),
         (af.jit(lambda x: x[1:]), ValueError, "one chunk"),
         (af.jit(lambda x: x.reshape(-1)), ValueError, "one chunk"),
+        (af.compile(ir.Function([FIXED], FIXED + 1)), ValueError, "one chunk"),
         (af.jit(lambda x: x + x.T), ValueError, "one chunk"),
     ],
 )
