@@ -134,7 +134,7 @@ CASES = {
     ),
     "softmax": Case(lambda x: softmax(x, 1), [("float32", (3, 1032))], 8 * ULP),
     "softmax in chunks": Case(lambda x: softmax(x, 1), [("float32", (2, 33_002))], 8 * ULP),
-    "softmax across": Case(lambda x: softmax(x, 0), [("float32", (1100, 36))], 8 * ULP),
+    "softmax across": Case(lambda x: softmax(x, 0), [("float32", (1100, 20))], 8 * ULP),
     "layer norm": Case(layer_norm, [("float16", (5, 256)), ("float32", (256,))], 1e-4),
     "matrix times vector": Case(af.matmul, [("int8", (33, 160)), ("int8", (160,))]),
     "matrix product": Case(af.matmul, [("bfloat16", (5, 70)), ("float16", (70, 24))], NARROW),

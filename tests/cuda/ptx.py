@@ -196,6 +196,10 @@ class Grid:
             case "bfe", _:
                 start, length = others
                 return a << width - start - length >> width - length
+            case "bfi", _:
+                base, start, length = others
+                field = (1 << length) - 1 << start
+                return base & ~field | a << start & field
             case "clz", _:
                 return sum((a >> bit == 0).astype(np.uint32) for bit in range(width))
             case "prmt", [_]:

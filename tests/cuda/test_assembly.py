@@ -22,7 +22,7 @@ COMMON = (
     "statistics",
     "softmax",
 )
-OTHER_KINDS = ("sliced", "a wide state", "elementwise", "a table", "mxfp4", "pairwise", "exact")
+OTHER_KINDS = ("mxfp8 across", "a wide state", "elementwise", "a table", "pairwise", "exact")
 
 needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
 

@@ -46,6 +46,7 @@ def test_a_call_runs_on_the_arrays_gpu_and_the_callers_stream(cupy, driver, monk
 def test_only_a_kernel_that_can_fail_is_waited_for(cupy, driver, monkeypatch):
     monkeypatch.setitem(cupy.state.streams, 0, STREAM)
     af.sum(cupy.asarray(VALUES), axis=1)
+    af.max(cupy.asarray(VALUES), axis=1)  # an empty axis is caught before the launch
     assert driver.waits == []
     assert int(af.sum(cupy.asarray(np.int64([2**62, 2**62, -(2**62)])))) == 2**62
     assert driver.waits == [STREAM]

@@ -6,6 +6,7 @@ import pytest
 import anyfold as af
 from tests.cuda import cases
 from tests.cuda.cases import CASES
+from tests.programs.generator import LARGE_LENGTHS, generate
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -20,6 +21,17 @@ def test_the_ir_agrees_with_the_cpu(name, cupy):
 def test_the_ptx_agrees_with_the_cpu(name, cupy, driver):
     driver.runs_ptx = True
     cases.check(CASES[name], cupy.asarray)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_programs_agree_with_the_cpu(seed, cupy):
+    function, args = generate(seed, lengths=LARGE_LENGTHS)
+    program = af.compile(function)
+    native = [x.astype(x.dtype.newbyteorder("=")) if isinstance(x, np.ndarray) else x for x in args]
+    exact, inexact = program(*(cases.to_gpu(x, cupy.asarray) for x in native))
+    expected = program(*args)
+    cases.assert_agree(exact, expected[0])
+    cases.assert_agree(inexact, expected[1], 1e-5)
 
 
 def test_the_ptx_reports_a_failure_in_any_thread(cupy, driver):
