@@ -28,16 +28,18 @@ class Between(NamedTuple):
 
     low: Fraction | float
     high: Fraction | float
+    or_nan: bool = False
 
     def admits(self, got):
-        if self.low != self.low:
-            return got != got
+        if got != got:
+            return self.or_nan or self.low != self.low
         if isinstance(self.low, float) and self.low is self.high:
             return repr(float(got)) == repr(self.low)
         return self.low <= got <= self.high
 
     def __repr__(self):
-        return " to ".join(str(x if abs(x) > 1e308 or x % 1 == 0 else float(x)) for x in self)
+        ends = (x if abs(x) > 1e308 or x % 1 == 0 else float(x) for x in (self.low, self.high))
+        return " to ".join(map(str, ends))
 
 
 def exactly(value):
@@ -73,7 +75,9 @@ def _result(value, dtype, slack=0):
     if not slack:
         return exactly(_in_format(number(value), dtype))
     slack += Fraction((FLOAT64 if dtype.is_custom else dtype).limits.quantum)
-    return Between(*(_in_format(number(value + gap), dtype) for gap in (-slack, slack)))
+    # No bound covers a result that does not fit. Beyond float64 it is infinite, or NaR.
+    is_nar = dtype.name.startswith("posit") and abs(value) + slack > FLOAT64.max
+    return Between(*(_in_format(number(value + gap), dtype) for gap in (-slack, slack)), is_nar)
 
 
 def _scaled(row):
