@@ -262,3 +262,16 @@ def test_bad_c_functions(top_bits):
     datatype.lowering(f"llvm.Add.{dtype}")(datatype.extern(libm.expf, args=["float32"]))
     with pytest.raises(TypeError, match="declared with 1 argument"):
         run(operator.add, (dtype, [3]), (dtype, [4]))
+
+
+def test_built_in_formats_leave_small_type_codes_to_users():
+    posit = dtypes.dtype("posit13_es3")
+    assert datatype.get_type_code(posit) > 2**16
+    assert datatype.get_type_registered(posit)
+
+
+@pytest.mark.parametrize("definition", [formats.Float, formats.Posit, formats.Fixed])
+def test_a_definition_knows_what_its_dtype_does(definition):
+    made = definition(6, 3)
+    for name in ("name", "bits", "itemsize", "min", "max", "eps", "limits"):
+        assert getattr(made, name) == getattr(dtypes.dtype(made), name)

@@ -124,3 +124,10 @@ def test_any_text_is_a_key_or_a_value_error():
             datatype.get_lowering(text)
             target, operation = keys.parse(text)
             assert keys.parse(f"{target}.{operation}") == (target, operation)
+
+
+def test_a_dtype_equals_its_spellings():
+    half = af.dtype("float16")
+    assert all(half == each for each in ("float16", "FP16", np.float16, np.dtype("float16")))
+    assert all(half != each for each in ("float32", "nothing", "posit99", np.complex64, None, 2))
+    assert af.dtype("bfloat16") == ml_dtypes.bfloat16

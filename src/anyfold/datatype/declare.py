@@ -19,6 +19,9 @@ MAX_BITS = 64
 _NAME = re.compile(rf"[^.\0\ud800-\udfff]{{1,{names.MAX_NAME_LENGTH}}}")
 _NUMBER_KINDS = (Kind.FLOAT, Kind.INT, Kind.UINT)
 _fresh_codes = itertools.count(FIRST_CUSTOM_CODE)
+# Built-in formats are defined on first use. Their codes lie far from those that users pick, so that
+# whether `code=131` is free does not depend on what has run before.
+_built_in_codes = itertools.count(1 << 20)
 
 
 def register(
@@ -61,7 +64,8 @@ def register(
             registry.altered.update(old for old in displaced if not registry.is_users(old))
             registry.users_names.add(name.lower())
         if code is None:
-            unused = (each for each in _fresh_codes if each not in registry.by_code)
+            fresh = _built_in_codes if names.is_defining() else _fresh_codes
+            unused = (each for each in fresh if each not in registry.by_code)
             code = namesake.code if namesake else next(unused)
         for old in displaced:
             del registry.by_code[old.code]

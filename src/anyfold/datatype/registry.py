@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, NoReturn, TypeVar
 
 from attrs import define
@@ -176,9 +177,9 @@ def get_type_name(code: int) -> str:
     return by_code[code].name
 
 
-def get_type_registered(name_or_code: str | int) -> bool:
+def get_type_registered(name_or_code: DTypeLike | int) -> bool:
     """Whether a custom format has this name or type code."""
-    if not isinstance(name_or_code, str):
+    if isinstance(name_or_code, Integral):
         return name_or_code in by_code
     try:
         return dtypes.dtype(name_or_code).is_custom

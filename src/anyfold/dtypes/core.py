@@ -66,7 +66,7 @@ class Limits:
 
 @frozen(eq=False, repr=False)
 class DataType:
-    """One number format. There is one object for each, so compare them with `is` or `==`."""
+    """One number format. There is one object for each, which also equals its names."""
 
     name: str
     code: int
@@ -137,6 +137,21 @@ class DataType:
     def numpy(self) -> np.dtype[Any]:
         """The NumPy dtype of `storage`."""
         return np.dtype(self.storage.name)
+
+    def __eq__(self, other: object) -> bool:
+        """As in NumPy, so that `x.dtype == "float32"` is not quietly false."""
+        if isinstance(other, DataType):
+            return self is other
+        if not isinstance(other, str | np.dtype | type):
+            return NotImplemented
+        from anyfold.dtypes import names  # that module is built on this one
+
+        try:
+            return self is (names.find(other) if isinstance(other, str) else names.dtype(other))
+        except (TypeError, ValueError):
+            return False
+
+    __hash__ = object.__hash__
 
     def __str__(self) -> str:
         return self.name

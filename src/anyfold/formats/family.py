@@ -25,6 +25,22 @@ class Format:
     def dtype(self) -> DataType:
         return dtypes.dtype(self.name)
 
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def min(self) -> float:
+        return self.dtype.min
+
+    @property
+    def max(self) -> float:
+        return self.dtype.max
+
+    @property
+    def eps(self) -> float:
+        return self.dtype.eps
+
     def answer_to(self, spelling: str) -> None:
         """Let another name stand for this format."""
         if spelling.lower() != self.name.lower():

@@ -95,6 +95,14 @@ class Float(Format):
     def wide(self) -> DataType:
         return wide_type_for(self.layout.limits)
 
+    @property
+    def bits(self) -> int:
+        return self.layout.bits
+
+    @property
+    def limits(self) -> Limits:
+        return self.layout.limits
+
     def _register(self, *, replace: bool) -> DataType:
         layout = self.layout
         dtype = datatype.register(
