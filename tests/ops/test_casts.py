@@ -55,7 +55,7 @@ def test_stochastic_rounding_depends_only_on_the_seed_and_the_index():
     [
         ({"rounding": "nearest"}, "nearest_even"),
         ({"overflow": "clip"}, "saturate"),
-        ({"seed": 1}, "stochastic"),
+        ({"rounding": "stochastic", "seed": "one"}, "integer"),
         ({"rounding": "stochastic", "seed": 0.5}, "integer"),
         ({"dtype": "string"}, "string"),
     ],
@@ -63,3 +63,7 @@ def test_stochastic_rounding_depends_only_on_the_seed_and_the_index():
 def test_bad_options(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         af.cast(X, **{"dtype": "bfloat16", **options})
+
+
+def test_one_seed_serves_a_sweep_over_the_roundings():
+    assert af.cast([1.5], "int8", "down", None, 7) == af.cast([1.5], "int8", rounding="down") == 1

@@ -12,7 +12,7 @@ from anyfold.api.calls import prepare
 from anyfold.api.compiled import with_shortcuts
 from anyfold.api.dask import is_dask
 from anyfold.api.jit import jit
-from anyfold.api.operands import as_operand, codes_of, format_of
+from anyfold.api.operands import as_operand, codes_of, format_of, is_array
 from anyfold.api.tensor import values_of
 from anyfold.dtypes import DTypeLike
 from anyfold.formats import Block
@@ -23,17 +23,18 @@ _quantise = jit(ops.cast)
 def cast(
     x: Any,
     dtype: DTypeLike,
-    *,
     rounding: str | None = None,
     overflow: str | None = None,
     seed: int | None = None,
+    *,
     scales: Any = None,
     tensor_scale: Any = None,
     packing: str | None = None,
 ) -> Any:
     """`x` in another format, rounded once.
 
-    A block format computes its scales from `x`, unless `scales` and `tensor_scale` give them.
+    Only stochastic rounding reads `seed`. A block format computes its scales from `x`, unless
+    `scales` and `tensor_scale` give them.
     """
     return _cast(x, dtype, rounding, overflow, seed, scales, tensor_scale, packing)
 
@@ -50,6 +51,8 @@ def _cast(
     packing: str | None,
 ) -> Any:
     to = dtype if isinstance(dtype, ir.Type) else dtypes.dtype(dtype)  # a TypeVar, in IR
+    if not isinstance(seed, numbers.Integral | ir.Expr | None) and not is_array(seed):
+        raise TypeError(f"seed= is an integer, not {seed!r:.60}")
     key: Any = np.uint64(int(seed) % 2**64) if isinstance(seed, numbers.Integral) else seed
     mode = {"rounding": rounding, "overflow": overflow}
     if x is None:

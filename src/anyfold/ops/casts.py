@@ -50,6 +50,4 @@ def _mode(
     if chosen is ir.Rounding.STOCHASTIC:
         key = seed if seed is None or isinstance(seed, int) else ir.as_expr(seed)
         random = random_bits(key, ir.Iota(shape))
-    elif seed is not None:
-        raise ValueError("seed= is for rounding='stochastic'")
     return Mode(chosen, None if overflow is None else ir.Overflow(overflow), random)

@@ -35,7 +35,6 @@ def test_tensor_cores_by_name():
         ({"group": 4, "align": 3, "order": "pairwise"}, "cannot be pairwise"),
         ({"group": 4, "align": 3, "term": "float16"}, "terms of a group are exact"),
         ({"outer": "float32"}, "give block= too"),
-        ({"seed": 1}, "stochastic"),
     ],
 )
 def test_meaningless_options(options, message):

@@ -74,8 +74,6 @@ class Accumulator:
             raise ValueError(f"the terms of a group are exact, and cannot be {self.term}")
         if self.outer is not None and self.block is None:
             raise ValueError("outer= is the format that blocks are added in; give block= too")
-        if self.seed is not None and self.rounding is not Rounding.STOCHASTIC:
-            raise ValueError("seed= is for rounding='stochastic'")
 
     @property
     def result(self) -> DataType:
