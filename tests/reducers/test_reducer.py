@@ -131,3 +131,15 @@ def test_kernels_agree_with_the_interpreter(seed, name):
     got, expected = af.compile(function)(values, keep), interpret(function, values, keep)
     tolerance = 4 * np.finfo(got.dtype).eps if got.dtype.kind == "f" else 0
     np.testing.assert_allclose(got, expected, rtol=tolerance, strict=True)
+
+
+def test_a_retry_need_not_take_the_count():
+    peak = af.Reducer("peak", identity=0, combine=ir.maximum)
+    small = af.Reducer("small", identity=0, combine=np.add, retry=(lambda s: s > 5, peak))
+    assert af.reduce(small, np.array([[1, 2], [3, 4]]), axis=1).tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("part", ["combine", "lift", "finish", "step", "tile", "retry", "on_empty"])
+def test_a_part_of_the_wrong_kind_is_named(part):
+    with pytest.raises((TypeError, ValueError), match=part):
+        af.Reducer("wrong", **{"identity": 0, "combine": np.add, part: 3})

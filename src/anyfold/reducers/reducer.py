@@ -40,10 +40,17 @@ class Tile:
 
 @frozen
 class Retry:
-    """Where `failed(state, count)` holds, the result comes from `careful` instead."""
+    """Where `failed(state)` or `failed(state, count)` holds, the result comes from `careful`."""
 
-    failed: Callable[[State, ir.Expr], ir.Expr]
+    failed: Callable[..., ir.Expr]
     careful: Reducer
+
+    def __attrs_post_init__(self) -> None:
+        if not (callable(self.failed) and isinstance(self.careful, Reducer)):
+            raise TypeError(f"a retry is a predicate and then a Reducer, not {self}")
+
+    def is_needed(self, state: State, count: ir.Expr) -> Any:
+        return on_state(lambda s, n: call(self.failed, (s,), n), state, count)
 
 
 def _as_state(identity: State) -> State:
@@ -55,7 +62,7 @@ def _as_tile(tile: Tile | Callable[[Run], State] | None) -> Tile | None:
 
 
 def _as_retry(retry: Retry | tuple[Any, Reducer] | None) -> Retry | None:
-    return Retry(*retry) if isinstance(retry, tuple) else retry
+    return Retry(*retry) if isinstance(retry, tuple | list) else retry
 
 
 @frozen(eq=False, repr=False)
@@ -82,6 +89,18 @@ class Reducer:
     tile: Tile | None = field(kw_only=True, default=None, converter=_as_tile)
     retry: Retry | None = field(kw_only=True, default=None, converter=_as_retry)
     on_empty: Literal["raise", "nan"] | None = field(kw_only=True, default=None)
+
+    def __attrs_post_init__(self) -> None:
+        functions = {"combine": self.combine, "lift": self.lift, "finish": self.finish}
+        for role, function in (functions | {"step": self.step or self.combine}).items():
+            if not callable(function):
+                raise TypeError(f"the {role} of {self} must be a function, not {function!r:.60}")
+        if not isinstance(self.tile, Tile | None):
+            raise TypeError(f"the tile of {self} must be a function of a run, or a Tile")
+        if not isinstance(self.retry, Retry | None):
+            raise TypeError(f"the retry of {self} must be a pair: a predicate and a Reducer")
+        if self.on_empty not in (None, "raise", "nan"):
+            raise ValueError(f"on_empty= is 'raise', 'nan' or None, not {self.on_empty!r}")
 
     def lifted(self, values: Sequence[ir.Expr], index: ir.Expr) -> State:
         return call(self.lift, values, index)
@@ -139,7 +158,10 @@ def map_state(function: Callable[..., Any], first: State, *rest: State) -> State
         return function(first, *rest)
     if not all(nested) or any(len(state) != len(first) for state in rest):
         sizes = [len(s) if n else "none" for s, n in zip((first, *rest), nested, strict=True)]
-        raise ir.IRTypeError(f"a reducer's states must have the same fields, not {sizes}")
+        raise ir.IRTypeError(
+            f"a reducer's states must have the same fields, not {sizes}; a state of several is a "
+            "tuple, so combine them field by field"
+        )
     parts = [map_state(function, *each) for each in zip(first, *rest, strict=True)]
     return getattr(type(first), "_make", tuple)(parts)  # a NamedTuple keeps its class
 

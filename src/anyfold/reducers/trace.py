@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from anyfold import dtypes, ir
 from anyfold.dtypes import DataType
-from anyfold.reducers.data_states import FlatState, is_data, on_state
+from anyfold.reducers.data_states import FlatState, is_data
 from anyfold.reducers.reducer import (
     Indexed,
     Reducer,
@@ -67,7 +67,7 @@ class Run:
         result = map_state(ir.as_expr, reducer.finished(state, count))
         if reducer.retry is None:
             return result
-        failed = on_state(reducer.retry.failed, state, count)
+        failed = reducer.retry.is_needed(state, count)
         careful = self.reduce(reducer.retry.careful, *values, initial=initial)
         return map_state(lambda a, b: ir.Retry(failed, a, b.astype(a.dtype)), result, careful)
 
