@@ -198,3 +198,14 @@ def test_matmul_refuses_shapes_that_do_not_fit(a, b):
 
 def test_dot_broadcasts():
     assert_array_equal(af.dot(X, X[:, :1], axis=0, keepdims=True), X[:, :1].T @ X)
+
+
+def test_axes_may_be_an_array():
+    assert af.sum(np.ones((2, 3)), axis=np.array([0, 1])) == 6
+    assert af.sum(np.ones((2, 3)), axis=np.array(1)).tolist() == [3, 3]
+
+
+def test_a_broadcast_out_is_refused():
+    out = np.lib.stride_tricks.as_strided(np.zeros(1), (3,), (0,))
+    with pytest.raises(ValueError, match="broadcast"):
+        af.sum(np.ones((2, 3)), axis=0, out=out)

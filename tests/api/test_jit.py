@@ -165,3 +165,30 @@ def test_it_looks_like_its_function():
 def test_mistakes_are_named(call, words):
     with pytest.raises((TypeError, ValueError), match=words):
         call()
+
+
+def test_options_may_be_constant_arrays():
+    mask, start = np.array([[True], [False]]), np.array([10.0, 20, 30])
+    program = af.jit(lambda x: af.sum(x, axis=0, where=mask, initial=start))
+    assert program(np.ones((2, 3))).tolist() == [11, 21, 31]
+    for shape in ((3, 3), (2, 4), (1, 3)):
+        with pytest.raises(ValueError, match=r"broadcast|longer"):
+            program(np.ones(shape))
+
+
+@pytest.mark.parametrize("passes", [abs, [3]])
+def test_passes_are_a_list_of_functions(passes):
+    with pytest.raises(TypeError, match="passes="):
+        af.jit(lambda x: x, passes=passes)
+
+
+def test_a_target_may_name_only_its_processor():
+    def assembly(*args, **options):
+        program = af.jit(lambda x: af.sum(x), target=af.Target(*args, **options))
+        return program.specialize(np.ones(100, np.float32)).assembly
+
+    assert ".target sm_80" in assembly("cuda", "sm_80")
+    if af.host_target().is_x86:
+        assert "ymm" not in assembly("llvm", "generic")
+        assert "ymm" in (avx2 := assembly("llvm", cpu="x86-64-v3"))
+        assert "zmm" not in avx2

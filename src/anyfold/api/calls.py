@@ -54,18 +54,19 @@ def call_product(build: Build, a: Any, b: Any, options: Any) -> Any:
 
 
 def _frozen(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def prepare(build: Build, operands: Mapping[str, Any], **settings: Any) -> Call | ir.Expr:
     """`build(**operands, **settings)`, as IR or as a Call. Operands that are None are left out."""
     given = {name: value for name, value in operands.items() if value is not None}
+    for key, value in settings.items():
+        if type(value) in (list, tuple, np.ndarray):
+            settings[key] = _frozen(value)
     for value in given.values():
         if isinstance(value, ir.Expr):
             return build(**{name: ir.as_expr(each) for name, each in given.items()}, **settings)
-    for key, value in settings.items():
-        if type(value) in (list, tuple):
-            settings[key] = _frozen(value)
     return _programs.prepare(_options(build, tuple(given), **settings), list(given.values()))
 
 

@@ -73,6 +73,8 @@ def save_safetensors(
 
     from safetensors import TensorSpec, serialize_file
 
+    if not isinstance(tensors, Mapping):
+        raise TypeError(f"expected a dict of tensors and then a path, not {tensors!r:.60} first")
     arrays: dict[str, tuple[Array, DataType]] = {}
     records = {}
     for name, value in tensors.items():

@@ -22,6 +22,7 @@ from anyfold.api.results import map_nested
 from anyfold.api.stored import Array
 from anyfold.api.tensor import Argument, Tensor
 from anyfold.backend.machine import emit
+from anyfold.backend.processors import complete
 from anyfold.passes.pipeline import Pass, Stages
 from anyfold.runtime.dispatch import Dispatcher
 from anyfold.runtime.launcher import Runner
@@ -32,6 +33,12 @@ _NUMBER_TYPES = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
 
 _all_to_torch = functools.partial(map_nested, to_torch)
 _all_specialisers: weakref.WeakSet[Specialiser] = weakref.WeakSet()
+
+
+def _check_passes(passes: Iterable[Pass]) -> tuple[Pass, ...]:
+    if not isinstance(passes, Iterable) or not all(map(callable, listed := tuple(passes))):
+        raise TypeError(f"passes= is a list of functions from IR to IR, not {passes!r:.60}")
+    return listed
 
 
 class Specialiser:
@@ -48,7 +55,8 @@ class Specialiser:
         target: ir.Target | str = "llvm",
         passes: Iterable[Pass] = (),
     ) -> None:
-        self._write, self._target, self._passes = write, check_target(target), tuple(passes)
+        self._write, self._passes = write, _check_passes(passes)
+        self._target = check_target(complete(target) if isinstance(target, ir.Target) else target)
         self._programs: Dispatcher[Any] = Dispatcher(
             name, self._build, lambda target: True, lambda signature: True, lambda options: True
         )

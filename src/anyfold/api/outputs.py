@@ -59,3 +59,7 @@ def _check_writable(out: Any) -> None:
         raise TypeError("out must not be packed")
     if isinstance(held, np.ndarray) and not held.flags.writeable:
         raise ValueError("out is read-only")
+    if isinstance(held, np.ndarray) and 0 in held.strides and held.size:
+        steps = zip(held.shape, held.strides, strict=True)
+        if any(length > 1 and not stride for length, stride in steps):
+            raise ValueError("out is broadcast, so its elements cannot hold different results")

@@ -66,7 +66,7 @@ class Options:
             if name not in taken:
                 raise misplaced(name, asked)
         for name, value in (("initial=", self.initial), ("out=", self.previous)):
-            if value is not None and rules.broadcast_shapes([shape, value.shape]) != shape:
+            if value is not None and not broadcasts_to(value.shape, shape):
                 raise ValueError(f"{name} has more axes than the result, or longer ones")
         for name, value in (("alpha=", self.alpha), ("beta=", self.beta)):
             if value is not None and value.ndim:
@@ -154,3 +154,9 @@ def _round(value: ir.Expr | Int128, options: Options, dtype: DataType) -> ir.Exp
     return ir.where(
         is_exact, exact.round_to(dtype), round_to(ir.where(is_exact, 0, estimate), dtype)
     )
+
+
+def broadcasts_to(shape: ir.Shape, space: ir.Shape) -> bool:
+    """Whether `shape` leaves `space` as it is. Lengths that have names are compared at the call."""
+    joint = rules.broadcast_shapes([space, shape])
+    return [extent == 1 for extent in joint] == [extent == 1 for extent in space]

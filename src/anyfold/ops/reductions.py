@@ -16,7 +16,7 @@ from anyfold.ir import rules
 from anyfold.ir.tensor import reduced_shape
 from anyfold.ir.types import element_count
 from anyfold.ops.block_operands import takes_blocks
-from anyfold.ops.options import Options, run_operation, run_reducer
+from anyfold.ops.options import Options, broadcasts_to, run_operation, run_reducer
 from anyfold.reducers import Reducer, Run
 from anyfold.reducers.catalogue import DOT, MATMUL, NUMERIC, Operation, find_operation
 from anyfold.reducers.reducer import State, leaves, map_state
@@ -142,7 +142,7 @@ def _kept(
     if where is not None:
         tests.append(ir.as_expr(where))
         rules.expect(tests[-1], dtypes.bool_, "where=")
-        if rules.broadcast_shapes([space, tests[-1].shape]) != space:
+        if not broadcasts_to(tests[-1].shape, space):
             raise ValueError("where= has more axes than the data, or longer ones")
     return functools.reduce(ir.build.bitwise_and, tests) if tests else None
 
