@@ -13,19 +13,22 @@ their states in `partials`, and the kernel runs a second time to merge those.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from attrs import evolve
 
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, plus, times
-from anyfold.passes.layout import SHORT, Layout, Schedule, Traits, sweeps_in
+from anyfold.passes.layout import Layout, Schedule, Traits, sweeps_in
 from anyfold.passes.loops import widths
+from anyfold.passes.loops.across import Across
+from anyfold.passes.loops.along import Along
+from anyfold.passes.loops.direct import direct_rows
 from anyfold.passes.loops.frame import Frame, Span
+from anyfold.passes.loops.panel import Panel
 from anyfold.passes.loops.rows import Cell, Row, Rows, State
-from anyfold.passes.loops.schedules import Across, Along, Panel
-from anyfold.passes.partition import GRANULE, LOOKAHEAD_BYTES, PANEL_GRANULE
+from anyfold.passes.partition import GRANULE, PANEL_GRANULE
 
 _PANEL_BYTES = 16 << 10  # of each operand, at one position: long enough to be streamed
 _STACK_BYTES = 256 << 10  # past this, the panel is narrowed
@@ -76,13 +79,13 @@ class _Kernel:
         self.results = list(nest.function.body)
         self.whole_row = Span(0, frame.row_length)
         self.partial_bytes = 0
+        columns, width = frame.kept_extents[-1], self.panel_width
+        self.panels_across = self.code.index("panels", (columns + width - 1) // width)
 
     def write(self) -> ir.Procedure:
         frame = self.frame
         vectorised = self.schedule in (Schedule.ALONG, Schedule.ACROSS)
         first, end = (ir.Var(name, dtypes.int64) for name in ("first_task", "end_task"))
-        columns, width = frame.kept_extents[-1], self.panel_width
-        self.panels_across = self.code.index("panels", (columns + width - 1) // width)
         with self.code.loop("task", first, end) as task:
             if vectorised and Traits.of(self.nest).splittable:
                 self.write_chunk(task)
@@ -133,34 +136,10 @@ class _Kernel:
         schedule = Along if self.schedule is Schedule.ALONG else Across
         return schedule(frame, [*outer, first], count, self.widest)
 
-    def schedule_rows(self, panel: Panel) -> Iterator[Rows]:
-        if self.schedule in (Schedule.ALONG, Schedule.ACROSS):
-            yield panel
-            return
-        if self.schedule is Schedule.SCALAR:
-            yield panel.row(0)
-            return
-        for row in panel.each_real(self.direct_lanes()):
-            if short_row := self.frame.layout.short_row:
-                ahead = self.frame.elements_in(LOOKAHEAD_BYTES) // short_row
-                row.ahead = self.frame.distances(rows=ahead)
-                row.read_short_rows(short_row)
-            elif self.frame.layout.rows_are_short:
-                row.ahead = self.frame.distances(
-                    rows=self.frame.elements_in(LOOKAHEAD_BYTES) // SHORT
-                )
-            yield row
-
-    def direct_lanes(self) -> int:
-        target, short_row = self.frame.target, self.frame.layout.short_row
-        sweeps = sweeps_in(self.nest.function.body)
-        if not sweeps:
-            return min(widths.map_lanes(self.results, target), PANEL_GRANULE)
-        lanes = min(widths.fold_lanes(sweep.fold, sweep.elements, target) for sweep in sweeps)
-        if short_row is None:
-            return min(lanes, PANEL_GRANULE)
-        # Unrolled rows overlap one another, so they need only fill a register with elements.
-        return max(self.frame.elements_in(target.vector_bytes), widths.modest_lanes(target))
+    def schedule_rows(self, panel: Panel) -> Iterable[Rows]:
+        if self.schedule is Schedule.DIRECT:
+            return direct_rows(panel, self.results)
+        return [panel.row(0) if self.schedule is Schedule.SCALAR else panel]
 
     def write_results(self, rows: Rows, results: Sequence[ir.Expr]) -> None:
         frame, per_row = self.frame, self.nest.row_results
@@ -175,11 +154,8 @@ class _Kernel:
     def write_chunk(self, task: ir.Expr) -> None:
         frame, code = self.frame, self.code
         (sweep,) = sweeps_in(self.nest.function.body)
-        fold, bits, to_merge = (
-            sweep.fold,
-            frame.integer("chunk_bits"),
-            frame.integer("chunks_to_merge"),
-        )
+        fold = sweep.fold
+        bits, to_merge = frame.integer("chunk_bits"), frame.integer("chunks_to_merge")
         self.partial_bytes = _PARTIAL_BYTES * len(fold.identity)
         number = code.let("panel", task >> bits)
         panel = self.panel(number)

@@ -13,7 +13,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from anyfold import dtypes, ir
-from anyfold.passes.loops.schedules import LONGEST_LANE_TILE
+from anyfold.passes.loops.along import LONGEST_LANE_TILE
 
 _MOST_FIELDS = 64  # of a joined state; more would only spill
 

@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from anyfold import dtypes, ir
 from anyfold.dtypes import DataType
 from anyfold.ir.writer import Index, Writer, over, plus, pointer, times
-from anyfold.passes.layout import SHORT, Layout, Schedule
+from anyfold.passes.layout import SHORT, Layout
 
 
 @frozen(eq=False)
@@ -123,19 +123,6 @@ class Frame:
     def held_as(self, variable: ir.Var) -> DataType:
         swapped = self.layout.accesses[self.operands[variable]].swapped
         return variable.dtype.unsigned if swapped else variable.dtype
-
-    def transposed_operands(self) -> list[ir.Var]:
-        """Those whose long rows are each contiguous, when every lane has a row of its own."""
-        layout = self.layout
-        if layout.schedule is not Schedule.DIRECT or layout.short_row or self.reduced_extents[1:]:
-            return []
-        return [
-            variable
-            for variable, access in zip(self.operands, layout.accesses, strict=False)
-            if access.strides[-2:] == (None, variable.dtype.itemsize)
-            and access.in_memory
-            and access.repeats[-1] == 1
-        ]
 
     def native_order(self, variable: ir.Var, value: ir.Expr) -> ir.Expr:
         if not self.layout.accesses[self.operands[variable]].swapped:

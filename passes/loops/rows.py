@@ -1,4 +1,4 @@
-"""Runs a row function on the rows in hand: what all schedules share, and the serial one.
+"""Runs a row function on the rows in hand: what all schedules share.
 
 A value that is one per row lives in a Cell. Schedules differ in how they visit `each` of their
 rows, and in how they `take` single elements into a state.
@@ -15,7 +15,6 @@ from attrs import evolve, frozen
 from anyfold import ir
 from anyfold.dtypes import DataType
 from anyfold.ir.writer import Index, plus, times
-from anyfold.passes.layout import SHORT
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
 
@@ -95,12 +94,6 @@ class Rows:
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, start: Sequence[ir.Expr] = ()
     ) -> State:
         """The state of `fold` over `span`."""
-        if self.frame.layout.rows_are_short and fold.order is ir.Order.ANY and fold.tile_length:
-            longest = self.frame.layout.short_row or SHORT
-            if not widths.tile_pays(fold, longest):
-                fold = fold.replace(tile=None, tile_length=0, summary=None)
-            elif fold.summary is not None and longest <= fold.tile_length:
-                return self.hold(self.run_tile(fold.summary, elements, span))
         state = self.hold(start or fold.identity)
         self.advance(fold, elements, span, state)
         return state
@@ -145,9 +138,7 @@ class Row(Rows):
         super().__init__(frame)
         self.counters, self.slot = counters, slot
         self.ahead: dict[ir.Var, ir.Expr] = {}  # how far on to prefetch each operand
-        self.whole_rows: dict[ir.Var, ir.Expr] = {}
         self.offsets: dict[tuple[Index, int], Index] = {}  # shared among a state's fields
-        self.staged: dict[ir.Var, tuple[State, Index]] = {}  # a few elements, from some position on
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
         yield self
@@ -166,25 +157,8 @@ class Row(Rows):
             self.store(state, self.evaluate(stepped, span, k))
 
     def rounds(self, span: Span) -> Iterator[Index]:
-        """Each k in `span`. Operands that run along rows, and not across lanes, are transposed."""
-        frame, code = self.frame, self.code
-        if not (operands := frame.transposed_operands()):
-            yield from frame.rounds(span.count)
-            return
-        for piece in frame.pieces(span, SHORT):
-            is_whole = ir.as_expr(piece.count) == SHORT
-            for variable in operands:
-                buffer = self.cells([frame.held_as(variable)], SHORT)
-                self.staged[variable] = buffer, piece.start
-                with code.when(is_whole):
-                    run = frame.read(variable, [*self.counters, piece.start], SHORT)
-                    for k in range(SHORT):
-                        self.store(buffer, [ir.Shuffle(run, [k])], k)
-                with code.when(~is_whole), code.loop("k", 0, piece.count) as k:
-                    self.store(buffer, [frame.read(variable, [*self.counters, piece.start + k])], k)
-            with code.loop("k", 0, piece.count) as k:
-                yield piece.start - span.start + k
-        self.staged.clear()
+        """Loop over each k in `span`."""
+        return self.frame.rounds(span.count)
 
     def take_pairwise(
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State
@@ -223,16 +197,9 @@ class Row(Rows):
         offset = self.offsets.get(key := (place, cell.of.itemsize))
         return self.offsets.setdefault(key, times(*key)) if offset is None else offset
 
-    def read_short_rows(self, length: int) -> None:
-        """Load each contiguous short row whole. Vectorised, that is a transpose in registers."""
-        layout = self.frame.layout
-        for variable, array in self.frame.operands.items():
-            access, size = layout.accesses[array], variable.dtype.itemsize
-            whole = access.strides[-2:] in ((size * length, size), (None, size))
-            if whole and access.in_memory and access.repeats[-2:] == (1, 1):
-                self.whole_rows[variable] = self.frame.read(
-                    variable, self.counters, length, self.ahead.get(variable)
-                )
+    def read(self, operand: ir.Var, counters: Sequence[Index]) -> ir.Expr:
+        """An element as it is stored."""
+        return self.frame.read(operand, counters, ahead=self.ahead.get(operand))
 
     def evaluate(
         self, values: Sequence[ir.Expr], span: Span | None = None, k: Index = 0
@@ -263,14 +230,7 @@ class _Read(ir.ExprMutator):
             return ir.as_expr(plus(self.span.origin if self.span else 0, self.position))
         if variable not in frame.operands:
             return variable
-        if variable in self.row.whole_rows and isinstance(self.position, int):
-            value: ir.Expr = ir.Shuffle(self.row.whole_rows[variable], [self.position])
-        elif variable in self.row.staged:
-            buffer, first = self.row.staged[variable]
-            (value,) = self.row.load(buffer, self.position - first)
-        else:
-            value = frame.read(variable, self.counters, ahead=self.row.ahead.get(variable))
-        return frame.native_order(variable, value)
+        return frame.native_order(variable, self.row.read(variable, self.counters))
 
 
 class _RunSweeps(ir.ExprMutator):

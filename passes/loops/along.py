@@ -1,4 +1,10 @@
-"""The two ways to give a reduction's lanes something to do: along a row, or across rows."""
+"""The schedule for rows that run through memory.
+
+for row in panel
+  for lane in lanes(64) { for k in range(lane, n, 64) { part[lane] += x[row, k] } }
+  halve the parts to 16, and take the row's tail into those
+merge the parts of all the rows, level by level
+"""
 
 from __future__ import annotations
 
@@ -8,105 +14,14 @@ from attrs import evolve
 
 from anyfold import ir
 from anyfold.ir.writer import Index, over, plus, times
-from anyfold.passes.layout import inside, sweeps_in
 from anyfold.passes.loops import widths
-from anyfold.passes.loops.frame import Frame, Span
-from anyfold.passes.loops.rows import Row, Rows, State
-from anyfold.passes.partition import LOOKAHEAD_BYTES, PANEL_GRANULE, STREAMS
+from anyfold.passes.loops.frame import Span
+from anyfold.passes.loops.panel import Panel
+from anyfold.passes.loops.rows import Row, State
+from anyfold.passes.partition import LOOKAHEAD_BYTES, STREAMS
 
 LONGEST_LANE_TILE = 256
 """Along a row, each lane has tiles of its own up to this length. Longer ones span the lanes."""
-
-_CACHED_STREAMS = 64  # how many strips of a panel stay in cache until they are read again
-
-
-class Panel(Rows):
-    """`count` neighbouring rows, from the one with these `counters` on.
-
-    Work that is done once a row gets a lane for each row.
-    """
-
-    def __init__(self, frame: Frame, counters: Sequence[Index], count: Index, widest: int) -> None:
-        super().__init__(frame)
-        self.counters, self.count, self.widest = counters, count, widest
-        self.capacity = max(widest, widths.modest_lanes(frame.target))
-
-    def row(self, slot: Index) -> Row:
-        return Row(self.frame, [*self.counters[:-1], plus(self.counters[-1], slot)], slot)
-
-    def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
-        lanes = widths.modest_lanes(self.frame.target)
-        nodes = list(inside(ir.Tuple(values)))
-        if any(isinstance(n, ir.Check | ir.ExternCall) or n in self.frame.operands for n in nodes):
-            yield from self.each_real(lanes)
-        else:  # nothing but cells, which are padded
-            code = self.code
-            with code.loop("vector", 0, self.count, lanes) as first, code.lanes(lanes) as lane:
-                yield self.row(plus(first, lane))
-
-    def each_real(self, lanes: int) -> Iterator[Row]:
-        """Like `each`, but never strays into padding, so the code may touch the arrays."""
-        tail = max(widths.modest_lanes(self.frame.target), lanes // 2)
-        for first, lane in self.vectors(self.count, lanes, min(lanes, tail)):
-            yield self.row(plus(first, lane))
-
-    def vectors(
-        self, count: Index, stride: int, tail: int, rows: int = 1
-    ) -> Iterator[tuple[Index, Index]]:
-        """Cover `range(count)` with whole vectors, then masked ones. Gives each start and lane.
-
-        They cover `stride` and `tail` numbers, with `rows` lanes for each.
-        """
-        code, lanes = self.code, stride * rows
-        whole = code.index("whole", count // stride * stride)
-        with code.loop("vector", 0, whole, stride) as first, code.lanes(lanes) as lane:
-            yield first, lane
-        yield from self.masked_vectors(whole, count, tail, rows)
-
-    def masked_vectors(
-        self, start: Index, stop: Index, stride: int, rows: int = 1
-    ) -> Iterator[tuple[Index, Index]]:
-        code = self.code
-        with code.loop("vector", start, stop, stride) as first:
-            active = code.let("active", ir.as_expr(times(ir.minimum(stop - first, stride), rows)))
-            with code.lanes(stride * rows, active) as lane:
-                yield first, lane
-
-
-class Across(Panel):
-    """A lane for each row. States wait in the panel while other rows take a few elements."""
-
-    def tile_length(self, fold: ir.Fold) -> int | None:
-        if fold.tile is None or fold.tile_length <= 2 * STREAMS:
-            return None
-        rereads = len(sweeps_in(fold.tile.body)) > 1 and fold.order is ir.Order.ANY
-        return min(fold.tile_length, _CACHED_STREAMS) if rereads else fold.tile_length
-
-    def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
-        lanes = min(widths.fold_lanes(fold, elements, self.frame.target), PANEL_GRANULE)
-        tail = min(max(widths.tail_lanes(fold, elements, self.frame.target), lanes // 2), lanes)
-        tile = fold.tile_length or 1
-        length = self.code.let("length", ir.maximum(self.frame.integer("strips") // tile, 1) * tile)
-        for piece in self.frame.pieces(span, length):
-            for first, lane in self.vectors(self.count, lanes, tail):
-                row = self.row(plus(first, lane))
-                held, row.ahead = row.hold(state), self.ahead(first, length)
-                row.advance(fold, elements, piece, held)
-                row.assign(state, held)
-
-    def ahead(self, first: Index, length: Index) -> dict[ir.Var, ir.Expr]:
-        """Further across the panel, or from its edge at the start of the next piece."""
-        rows = self.frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
-        wraps = ir.as_expr(plus(first, rows) >= self.count)
-        rows_on = ir.where(wraps, ir.minimum(rows - ir.as_expr(self.count), 0), rows)
-        return self.frame.distances(rows=rows_on, positions=ir.where(wraps, length, 0))
-
-    def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
-        lanes = min(widths.map_lanes(values, self.frame.target), PANEL_GRANULE)
-        for k in self.frame.rounds(span.count):
-            place = Span(span.position(k), 1)
-            for row in self.each_real(lanes):
-                yield row, place
 
 
 class Along(Panel):
@@ -187,11 +102,9 @@ class Along(Panel):
     ) -> State:
         """The states of `wanted` parts of a row. While it lasts, more parts share the work."""
         code, rows, target = self.code, self.interleaved, self.frame.target
-        lanes, one_load = (
-            widths.fold_lanes(fold, elements, target),
-            self.frame.elements_in(target.vector_bytes),
-        )
-        stride = self.stride(max(widths.tail_lanes(fold, elements, target), min(one_load, lanes)))
+        lanes = widths.fold_lanes(fold, elements, target)
+        one_load = min(self.frame.elements_in(target.vector_bytes), lanes)
+        stride = self.stride(max(widths.tail_lanes(fold, elements, target), one_load))
         wide = max(self.stride(lanes), stride)
         parts = self.cells(fold.state_dtypes, stride * rows)
         self.fill(parts, fold.identity, stride * rows)

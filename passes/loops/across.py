@@ -1,0 +1,59 @@
+"""The schedule for an outer axis, where neighbouring rows are neighbours in memory.
+
+for piece in pieces(row, strips)          a few strips of memory at a time
+  for row in lanes(panel)
+    held = state[row]
+    for k in piece { held += x[k, row] }
+    state[row] = held
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from anyfold import ir
+from anyfold.ir.writer import Index, plus
+from anyfold.passes.layout import sweeps_in
+from anyfold.passes.loops import widths
+from anyfold.passes.loops.frame import Span
+from anyfold.passes.loops.panel import Panel
+from anyfold.passes.loops.rows import Row, State
+from anyfold.passes.partition import LOOKAHEAD_BYTES, PANEL_GRANULE, STREAMS
+
+_CACHED_STREAMS = 64  # how many strips of a panel stay in cache until they are read again
+
+
+class Across(Panel):
+    """A lane for each row. States wait in the panel while other rows take a few elements."""
+
+    def tile_length(self, fold: ir.Fold) -> int | None:
+        if fold.tile is None or fold.tile_length <= 2 * STREAMS:
+            return None
+        rereads = len(sweeps_in(fold.tile.body)) > 1 and fold.order is ir.Order.ANY
+        return min(fold.tile_length, _CACHED_STREAMS) if rereads else fold.tile_length
+
+    def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
+        lanes = min(widths.fold_lanes(fold, elements, self.frame.target), PANEL_GRANULE)
+        tail = min(max(widths.tail_lanes(fold, elements, self.frame.target), lanes // 2), lanes)
+        tile = fold.tile_length or 1
+        length = self.code.let("length", ir.maximum(self.frame.integer("strips") // tile, 1) * tile)
+        for piece in self.frame.pieces(span, length):
+            for first, lane in self.vectors(self.count, lanes, tail):
+                row = self.row(plus(first, lane))
+                held, row.ahead = row.hold(state), self.ahead(first, length)
+                row.advance(fold, elements, piece, held)
+                row.assign(state, held)
+
+    def ahead(self, first: Index, length: Index) -> dict[ir.Var, ir.Expr]:
+        """Further across the panel, or from its edge at the start of the next piece."""
+        rows = self.frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
+        wraps = ir.as_expr(plus(first, rows) >= self.count)
+        rows_on = ir.where(wraps, ir.minimum(rows - ir.as_expr(self.count), 0), rows)
+        return self.frame.distances(rows=rows_on, positions=ir.where(wraps, length, 0))
+
+    def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
+        lanes = min(widths.map_lanes(values, self.frame.target), PANEL_GRANULE)
+        for k in self.frame.rounds(span.count):
+            place = Span(span.position(k), 1)
+            for row in self.each_real(lanes):
+                yield row, place

@@ -1,0 +1,65 @@
+"""The rows that one task takes, and loops that cover them with vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from anyfold import ir
+from anyfold.ir.writer import Index, plus, times
+from anyfold.passes.layout import inside
+from anyfold.passes.loops import widths
+from anyfold.passes.loops.frame import Frame
+from anyfold.passes.loops.rows import Row, Rows
+
+
+class Panel(Rows):
+    """`count` neighbouring rows, from the one with these `counters` on.
+
+    Work that is done once a row gets a lane for each row.
+    """
+
+    def __init__(self, frame: Frame, counters: Sequence[Index], count: Index, widest: int) -> None:
+        super().__init__(frame)
+        self.counters, self.count, self.widest = counters, count, widest
+        self.capacity = max(widest, widths.modest_lanes(frame.target))
+
+    def row(self, slot: Index) -> Row:
+        return Row(self.frame, [*self.counters[:-1], plus(self.counters[-1], slot)], slot)
+
+    def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
+        lanes = widths.modest_lanes(self.frame.target)
+        nodes = list(inside(ir.Tuple(values)))
+        if any(isinstance(n, ir.Check | ir.ExternCall) or n in self.frame.operands for n in nodes):
+            yield from self.each_real(lanes)
+        else:  # nothing but cells, which are padded
+            code = self.code
+            with code.loop("vector", 0, self.count, lanes) as first, code.lanes(lanes) as lane:
+                yield self.row(plus(first, lane))
+
+    def each_real(self, lanes: int) -> Iterator[Row]:
+        """Like `each`, but never strays into padding, so the code may touch the arrays."""
+        tail = max(widths.modest_lanes(self.frame.target), lanes // 2)
+        for first, lane in self.vectors(self.count, lanes, min(lanes, tail)):
+            yield self.row(plus(first, lane))
+
+    def vectors(
+        self, count: Index, stride: int, tail: int, rows: int = 1
+    ) -> Iterator[tuple[Index, Index]]:
+        """Cover `range(count)` with whole vectors, then masked ones. Gives each start and lane.
+
+        They cover `stride` and `tail` numbers, with `rows` lanes for each.
+        """
+        code, lanes = self.code, stride * rows
+        whole = code.index("whole", count // stride * stride)
+        with code.loop("vector", 0, whole, stride) as first, code.lanes(lanes) as lane:
+            yield first, lane
+        yield from self.masked_vectors(whole, count, tail, rows)
+
+    def masked_vectors(
+        self, start: Index, stop: Index, stride: int, rows: int = 1
+    ) -> Iterator[tuple[Index, Index]]:
+        code = self.code
+        with code.loop("vector", start, stop, stride) as first:
+            active = code.let("active", ir.as_expr(times(ir.minimum(stop - first, stride), rows)))
+            with code.lanes(stride * rows, active) as lane:
+                yield first, lane
