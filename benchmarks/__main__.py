@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 import sys
 from pathlib import Path
 
@@ -42,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=cores, help="default: every core")
     parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--seed", type=int, help="draw fresh shapes and data")
+    parser.add_argument("--share", type=float, default=1, help="of the reduce suite, at random")
     parser.add_argument("--budget", type=float, default=0.4, help="seconds of repeats for a cell")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
@@ -51,10 +53,15 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def select(arguments: argparse.Namespace) -> list[Cell]:
+    def is_drawn(cell: Cell) -> bool:
+        draw = random.Random(f"{cell.name} {arguments.seed}").random()
+        return cell.group.suite != "reduce" or draw < arguments.share
+
     return [
         cell.against(arguments.peers)
         for cell in all_cells(arguments.seed)
         if all(key(cell) in getattr(arguments, name) for name, key in FILTERS.items())
+        and is_drawn(cell)
     ]
 
 

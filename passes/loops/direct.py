@@ -99,8 +99,8 @@ class _LongRow(Row):
                 self.staged[operand] = buffer, piece.start
                 with code.when(is_whole):
                     run = frame.read(operand, [*self.counters, piece.start], SHORT)
-                    for k in range(SHORT):
-                        self.store(buffer, [ir.Shuffle(run, [k])], k)
+                    for place in range(SHORT):
+                        self.store(buffer, [ir.Shuffle(run, [place])], place)
                 with code.when(~is_whole), code.loop("k", 0, piece.count) as k:
                     self.store(buffer, [frame.read(operand, [*self.counters, piece.start + k])], k)
             with code.loop("k", 0, piece.count) as k:
