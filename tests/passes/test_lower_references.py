@@ -77,3 +77,13 @@ def test_shared_reads_stay_shared():
         return value
 
     assert size(lower(with_cell(body), 1.0)) < 110
+
+
+def test_a_shared_value_that_reads_a_cell_is_computed_once_between_writes():
+    def body(cell):
+        value = ir.read(cell)
+        for _ in range(100):
+            value = ir.maximum(value, value)
+        return ir.sequence(ir.write(cell, value + 1), value)
+
+    assert run(ir.function(lambda x: ir.ref(x, body)), 1) == 2

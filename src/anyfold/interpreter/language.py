@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -58,6 +59,7 @@ class Data:
 
 @define
 class Cell:
+    number: int
     value: Values
 
 
@@ -68,13 +70,27 @@ class _LanguageInterpreter(ScopedFunctor, Interpreter):
         Interpreter.__init__(self, {}, lengths)
         ScopedFunctor.__init__(self, root)
         self.frame.values = {**bindings, **lengths}
-        self.effects = 0
+        self.cells = 0  # how many have been made; a node's own are those from some number on
+        self.oldest_read = self.oldest_written = math.inf
+        self.readings: dict[Any, tuple[Values, float]] = {}  # results that hold until a write
 
     def __call__(self, node: Any, *args: Any) -> Any:
-        before = self.effects
+        """Remember a result only for as long as reaching the node again would give the same."""
+        key = self.frame_of(node), id(node)
+        if key in self.readings:
+            self.oldest_read = min(self.oldest_read, self.readings[key][1])
+            return self.readings[key][0]
+        first_own, read, written = self.cells, self.oldest_read, self.oldest_written
+        self.oldest_read = self.oldest_written = math.inf
         result = super().__call__(node)
-        if self.effects != before:  # it must happen again if it is reached again
+        may_hold_cell = not isinstance(node.type, ir.TensorType | ir.PrimType)
+        if self.oldest_written < first_own or (self.cells > first_own and may_hold_cell):
             self.forget(node)
+        elif self.oldest_read < first_own:
+            self.forget(node)
+            self.readings[key] = result, self.oldest_read
+        self.oldest_read = min(self.oldest_read, read)
+        self.oldest_written = min(self.oldest_written, written)
         return result
 
     def real_shape(self, shape: Sequence[ir.Dim]) -> tuple[int, ...]:
@@ -139,16 +155,20 @@ class _LanguageInterpreter(ScopedFunctor, Interpreter):
         return self(node.if_true if condition else node.if_false)
 
     def visit_ref_create(self, node: ir.RefCreate) -> Values:
-        self.effects += 1
-        return Cell(self(node.value))
+        value = self(node.value)
+        self.cells += 1
+        return Cell(self.cells - 1, value)
 
     def visit_ref_read(self, node: ir.RefRead) -> Values:
-        self.effects += 1
-        return self(node.ref).value
+        cell = self(node.ref)
+        self.oldest_read = min(self.oldest_read, cell.number)
+        return cell.value
 
     def visit_ref_write(self, node: ir.RefWrite) -> Values:
-        self.effects += 1
-        self(node.ref).value = self(node.value)
+        cell = self(node.ref)
+        cell.value = self(node.value)
+        self.oldest_written = min(self.oldest_written, cell.number)
+        self.readings.clear()
         return ()
 
     def visit_constructor(self, node: ir.Constructor) -> Values:
