@@ -143,3 +143,17 @@ def test_a_retry_need_not_take_the_count():
 def test_a_part_of_the_wrong_kind_is_named(part):
     with pytest.raises((TypeError, ValueError), match=part):
         af.Reducer("wrong", **{"identity": 0, "combine": np.add, part: 3})
+
+
+def test_none_is_the_default_of_each_optional_part():
+    nothing = dict.fromkeys(["lift", "finish", "step", "order", "tile", "retry"])
+    assert af.reduce(af.Reducer("plus", identity=0, combine=np.add, **nothing), [1, 2]) == 3
+
+
+def test_a_reducer_cannot_use_the_program_around_it():
+    def scaled_sum(x, factor):
+        scaled = af.Reducer("scaled", identity=0, lift=lambda v: v * factor, combine=np.add)
+        return af.reduce(scaled, x)
+
+    with pytest.raises(TypeError, match="program around it"):
+        af.jit(scaled_sum)(np.ones(3), 2.0)

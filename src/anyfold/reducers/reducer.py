@@ -57,6 +57,18 @@ def _as_state(identity: State) -> State:
     return list(map(_as_state, identity)) if isinstance(identity, np.ndarray) else identity
 
 
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def _or_unchanged(function: Callable[..., Any] | None) -> Callable[..., Any]:
+    return _unchanged if function is None else function
+
+
+def _as_order(order: str | None) -> ir.Order:
+    return ir.Order.ANY if order is None else ir.Order(order)
+
+
 def _as_tile(tile: Tile | Callable[[Run], State] | None) -> Tile | None:
     return Tile(DEFAULT_TILE_LENGTH, tile) if callable(tile) else tile
 
@@ -82,10 +94,10 @@ class Reducer:
     name: str
     identity: State = field(kw_only=True, converter=_as_state)
     combine: Callable[[State, State], State] = field(kw_only=True)
-    lift: Callable[..., State] = field(kw_only=True, default=lambda value: value)
-    finish: Callable[..., Any] = field(kw_only=True, default=lambda state: state)
+    lift: Callable[..., State] = field(kw_only=True, default=None, converter=_or_unchanged)
+    finish: Callable[..., Any] = field(kw_only=True, default=None, converter=_or_unchanged)
     step: Callable[..., State] | None = field(kw_only=True, default=None)
-    order: ir.Order = field(kw_only=True, default=ir.Order.ANY, converter=ir.Order)
+    order: ir.Order = field(kw_only=True, default=None, converter=_as_order)
     tile: Tile | None = field(kw_only=True, default=None, converter=_as_tile)
     retry: Retry | None = field(kw_only=True, default=None, converter=_as_retry)
     on_empty: Literal["raise", "nan"] | None = field(kw_only=True, default=None)

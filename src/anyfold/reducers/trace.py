@@ -96,6 +96,11 @@ def _trace(reducer: Reducer, element_dtypes: Sequence[DataType]) -> tuple[ir.Fol
     def function(role: str, params: State, result: State) -> ir.Function:
         def checked(model: ir.Expr, leaf: Any) -> ir.Expr:
             field = leaf if isinstance(leaf, ir.Expr) else ir.const(leaf, model.dtype)
+            if isinstance(field.type, ir.TensorType):
+                raise ir.IRTypeError(
+                    f"the {role} of {reducer} uses a value of the program around it; "
+                    "apply that to the data before reducing"
+                )
             if field.type != model.type:
                 raise ir.IRTypeError(
                     f"the {role} of {reducer} gives {field.type} where its state has {model.type}; "
