@@ -22,7 +22,6 @@ from anyfold.api.results import map_nested
 from anyfold.api.stored import Array
 from anyfold.api.tensor import Argument, Tensor
 from anyfold.backend.machine import emit
-from anyfold.backend.processors import complete
 from anyfold.passes.pipeline import Pass, Stages
 from anyfold.runtime.dispatch import Dispatcher
 from anyfold.runtime.launcher import Runner
@@ -55,8 +54,7 @@ class Specialiser:
         target: ir.Target | str = "llvm",
         passes: Iterable[Pass] = (),
     ) -> None:
-        self._write, self._passes = write, _check_passes(passes)
-        self._target = check_target(complete(target) if isinstance(target, ir.Target) else target)
+        self._write, self._target, self._passes = write, check_target(target), _check_passes(passes)
         self._programs: Dispatcher[Any] = Dispatcher(
             name, self._build, lambda target: True, lambda signature: True, lambda options: True
         )

@@ -13,6 +13,7 @@ from anyfold.api.operands import as_operand
 from anyfold.api.program import Geometry
 from anyfold.backend import nvptx
 from anyfold.backend.machine import host_target
+from anyfold.backend.processors import complete
 from anyfold.runtime.cuda import driver
 from anyfold.runtime.cuda.libraries import Library
 
@@ -70,8 +71,7 @@ def check_same_place(result: Any, out: Any) -> None:
 
 def check_target(target: ir.Target | str) -> ir.Target | str:
     if isinstance(target, ir.Target) and target.kind in ir.target.TARGET_KINDS:
-        is_gpu = target.is_gpu or target.triple.startswith("nvptx")
-        return nvptx.gpu_target(target.cpu) if is_gpu else target
+        return complete(target)
     if target not in ir.target.TARGET_KINDS:
         raise ValueError(f"cannot compile for {target!r}: a target is 'llvm', 'cuda' or a Target")
     return target

@@ -20,9 +20,9 @@ _PROCESSORS = {
 
 def complete(target: Target) -> Target:
     """Fill in a target whose triple is "llvm", for this machine's, or "cuda"."""
-    if target.triple not in ("llvm", "cuda"):
-        return target
-    if "cuda" in (target.triple, target.kind) or target.cpu.startswith("sm_"):
+    if target.is_gpu or target.triple.startswith(("cuda", "nvptx")) or target.cpu.startswith("sm_"):
         return gpu_target(target.cpu)
+    if target.triple != "llvm":
+        return target
     implied = next((has for has, cpus in _PROCESSORS.items() if target.cpu in cpus), frozenset())
     return Target(host_target().triple, target.cpu, target.features | implied)
