@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import anyfold as af
 from anyfold import dtypes, ir
+from anyfold.interpreter import interpret
 
 INTS = np.array([-128, -7, -1, 0, 1, 2, 5, 127], np.int8)
 FLOATS = np.array([-7.5, -1, -0.0, 0.1, 3, 1e30, np.inf, np.nan], np.float32)
@@ -174,3 +175,8 @@ def test_a_function_has_distinct_parameters():
     x = ir.Var("x", "float32")
     with pytest.raises(ir.IRTypeError, match="distinct Vars"):
         ir.Function([x, x], x)
+
+
+def test_the_interpreter_keeps_the_shape_where_a_lowering_is_a_constant():
+    program = ir.function(lambda x: ir.isnan(x), ir.TensorType(("n",), "int4"))
+    assert interpret(program, [1, 2]).tolist() == [False, False]

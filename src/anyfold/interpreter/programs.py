@@ -55,9 +55,10 @@ class Interpreter(Evaluator):
     def through_registry(self, node: ir.Expr) -> Values:
         """Any operation that NumPy does not have."""
         codes, native = _expand(node)
-        inner = Evaluator(dict(zip(codes, map(self, node.children()), strict=True)))
+        operands = [self(child) for child in node.children()]
+        inner = Evaluator(dict(zip(codes, operands, strict=True)))
         inner.failures = self.failures
-        return inner(native)
+        return np.broadcast_arrays(inner(native), *operands)[0]  # a lowering may ignore them
 
     def __call__(self, node: Any, *args: Any) -> Any:
         if id(node) not in self._memo and _needs_registry(node):
