@@ -14,7 +14,7 @@ from anyfold.reducers import Reducer, Run
 from anyfold.reducers.accumulators import EXACT, Accumulator
 from anyfold.reducers.accumulators.emulate import TERMS, Emulation
 from anyfold.reducers.accumulators.exact import exact_sum
-from anyfold.reducers.accumulators.lines import Line
+from anyfold.reducers.accumulators.lines import SUBTREE, Line
 from anyfold.reducers.results import real_type, total_type
 
 _EXACT_OPERATIONS = ("sum", "mean", "norm1", "dot", "matmul")
@@ -57,7 +57,12 @@ def _suits_a_line(model: Accumulator, run: Run, space: Sequence[Any], result: ir
     operands = [each for each in (*run.values, run.keep) if each is not None]
     alike = all(operand.shape == tuple(space) for operand in operands)
     is_single = set(result) == {1} and set(space) != {1}
-    return has_runs and alike and is_single and model.rounding is not ir.Rounding.STOCHASTIC
+    if not (has_runs and alike and is_single) or model.rounding is ir.Rounding.STOCHASTIC:
+        return False
+    # Strides cannot describe runs that begin at different places in an operand's blocks.
+    blocks = [node.times for node in ir.walk(ir.Tuple(operands)) if isinstance(node, ir.Repeat)]
+    length = model.block or SUBTREE
+    return all(length % block == 0 or block % length == 0 for block in blocks)
 
 
 def _exactly(name: str, run: Run, initial: ir.Expr | None, dtype: DataType | None) -> ir.Expr:

@@ -104,6 +104,18 @@ def test_pairwise_leaves_stay_exact_where_no_float_holds_them():
     assert af.sum(x, acc=Accumulator("float32", order="pairwise", term="exact")) == 6
 
 
+@pytest.mark.parametrize(
+    ("dtype", "acc"),
+    [
+        ("mxfp4", Accumulator("bfloat16", block=24)),
+        ("block[int4,6,float16]", Accumulator("bfloat16", order="pairwise")),
+    ],
+    ids=str,
+)
+def test_runs_need_not_line_up_with_an_operands_blocks(dtype, acc):
+    check("sum", acc, af.cast(np.random.default_rng(0).standard_normal((1, 300)), dtype))
+
+
 def test_omitted_nans_are_not_counted():
     x = np.array([[1, np.nan, 2], [np.nan] * 3], np.float32)
     np.testing.assert_array_equal(af.mean(x, 1, acc="float16", nan="omit"), [1.5, np.nan])

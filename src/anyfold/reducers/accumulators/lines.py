@@ -14,7 +14,7 @@ from anyfold.ir import Expr, Order, rules
 from anyfold.reducers.reducer import Reducer, State, leaves, map_state
 from anyfold.reducers.trace import Run
 
-_SUBTREE = 256  # a power of two, so that each run is one subtree of a pairwise fold
+SUBTREE = 256  # a power of two, so that each run is one subtree of a pairwise fold
 
 
 class Line(Run):
@@ -37,7 +37,7 @@ class Line(Run):
     def state(self, reducer: Reducer, *values: Expr, initial: State = ()) -> State:
         if reducer.order is not Order.PAIRWISE:
             return super().state(reducer, *values, initial=initial)
-        subtrees = self.runs(_SUBTREE).state(reducer, *values)
+        subtrees = self.runs(SUBTREE).state(reducer, *values)
 
         def lift(*fields: Expr) -> State:
             each = iter(fields)
