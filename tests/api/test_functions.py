@@ -103,6 +103,14 @@ def test_masks_where_and_nan_combine():
     assert af.dot(x[1], np.ma.masked_greater(x.data[1], 2)) == 5
 
 
+def test_an_initial_value_that_loses_is_not_rounded():
+    posits = af.cast(np.array([-3, 2]), "posit8")
+    assert float(af.max(posits, initial=-np.inf)) == 2
+    assert float(af.min(posits, initial=np.inf)) == -3
+    assert float(af.max(np.array([-np.inf]), initial=1, dtype="posit8")) == 1
+    assert af.min(np.uint8([3, 2]), initial=1000) == 2
+
+
 def test_initial():
     assert_array_equal(af.sum(X, 1, initial=X[:, 0]), ROW_SUMS + X[:, 0])
     assert af.sum(np.array([1.5e308, 1.5e308]), initial=-1.5e308) == 1.5e308

@@ -96,10 +96,14 @@ def _extreme(goal: Goal, request: Request) -> Reducer:
         return reducer
 
     def last(value: ir.Expr, count: ir.Expr) -> ir.Expr:
-        # Rounding keeps the order, so it may come first.
-        own = round_to(ir.where(count > 0, value, 0), request.result)
-        first = round_to(initial, request.result)
-        return ir.where(count > 0, (ir.minimum if goal == "min" else ir.maximum)(own, first), first)
+        # A loser is never rounded: -inf would turn into a posit's NaR, or fail to fit an integer.
+        own, given = value.astype(float64), initial.astype(float64)
+        less, more = (given, own) if goal == "min" else (own, given)
+        own_loses, given_loses = (count == 0) | (less < more), (count > 0) & (more < less)
+        own = round_to(ir.where(own_loses, 0, value), request.result)
+        given = round_to(ir.where(given_loses, 0, initial), request.result)
+        close = (ir.minimum if goal == "min" else ir.maximum)(own, given)
+        return ir.where(own_loses, given, ir.where(given_loses, own, close))
 
     return evolve(then(reducer, last), on_empty=None)
 
