@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from anyfold import ir
-from anyfold.ir.writer import Index
+from anyfold.ir.writer import Index, plus
 from anyfold.passes.layout import SHORT, sweeps_in
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
@@ -19,12 +19,22 @@ from anyfold.passes.loops.panel import Panel
 from anyfold.passes.loops.rows import Row, State
 from anyfold.passes.partition import LOOKAHEAD_BYTES, PANEL_GRANULE
 
+_VERY_LONG = 2000  # operations
+
 
 def direct_rows(panel: Panel, results: Sequence[ir.Expr]) -> Iterator[Row]:
     """Loop over the rows of `panel`, in order to compute `results` for each."""
-    for row in panel.each_real(_lanes(panel.frame, results)):
+    for row in _rows(panel, results):
         kind = _ShortRow if panel.frame.layout.rows_are_short else _LongRow
         yield kind(panel.frame, row.counters, row.slot)
+
+
+def _rows(panel: Panel, results: Sequence[ir.Expr]) -> Iterator[Row]:
+    """Very long code is written once and one register wide, or LLVM would take minutes."""
+    if len(widths.operations(results)) < _VERY_LONG:
+        return panel.each_real(_lanes(panel.frame, results))
+    vectors = panel.masked_vectors(0, panel.count, panel.frame.target.vector_bytes // 8)
+    return (panel.row(plus(first, lane)) for first, lane in vectors)
 
 
 def _lanes(frame: Frame, results: Sequence[ir.Expr]) -> int:
