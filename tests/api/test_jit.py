@@ -192,3 +192,18 @@ def test_a_target_may_name_only_its_processor():
         assert "ymm" not in assembly("llvm", "generic")
         assert "ymm" in (avx2 := assembly("llvm", cpu="x86-64-v3"))
         assert "zmm" not in avx2
+
+
+@pytest.mark.parametrize("error", [OverflowError, OverflowError("too big")])
+def test_a_check_takes_an_exception_or_its_class(error):
+    checked = af.jit(lambda x: ir.Check(x < 2, error, x))
+    assert checked(np.ones(1)) == 1
+    with pytest.raises(OverflowError):
+        checked(np.full(1, 2.0))
+    with pytest.raises(TypeError, match="exception"):
+        ir.Check(ir.const(True), "too big", ir.const(1))
+
+
+def test_the_matrix_operator():
+    w = np.array([[1.0, 2], [3, 4]])
+    assert af.jit(lambda x: w @ x @ x.T @ w)(w).tolist() == (w @ w @ w.T @ w).tolist()

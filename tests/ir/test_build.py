@@ -162,7 +162,6 @@ def test_arrays_and_lengths_are_operands():
         (lambda x: np.where(x > 0, x, 0), r"functions of anyfold"),
         (lambda x: [x[k] for k in range(x.shape[0])], "not known until the call"),
         (lambda x: x[x > 0], r"for a mask, use ir\.where"),
-        (lambda x: x @ x, r"af\.matmul"),
         (lambda x: ir.Add(x, 1), r"ir\.const"),
     ],
 )

@@ -140,3 +140,16 @@ def test_nodes_are_frozen_and_slotted():
         assert not hasattr(node, "__dict__")
         with pytest.raises(AttributeError):
             node.type = None
+
+
+def test_keywords_are_passed_along():
+    class Retype(ir.TypeMutator):
+        def visit_tensor_type(self, node, *, to):
+            return ir.TensorType(node.shape, to)
+
+    retype, cell = Retype(), ir.RefType(TENSOR)
+    assert [retype(cell, to=to).value.dtype for to in ("int8", "bool")] == ["int8", "bool"]
+
+
+def test_a_scalar_type_can_stand_for_a_dtype():
+    assert ir.bind(type=TENSOR, mapping={T: ir.PrimType("int8")}).dtype == "int8"

@@ -157,3 +157,13 @@ def test_a_reducer_cannot_use_the_program_around_it():
 
     with pytest.raises(TypeError, match="program around it"):
         af.jit(scaled_sum)(np.ones(3), 2.0)
+
+
+def test_where_chooses_between_whole_states():
+    top = af.Reducer(
+        "top",
+        identity=(-np.inf, -1),
+        lift=lambda value, index: (value, index),
+        combine=lambda a, b: ir.where(a[0] > b[0], a, b),
+    )
+    assert af.reduce(top, np.array([1.0, 7, 3])) == (7, 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -128,7 +128,12 @@ def floor_divide(a: Operand, b: Operand) -> Expr:
 
 @generic
 def where(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
-    """`if_true` where `condition` holds, else `if_false`. Both are computed."""
+    """`if_true` where `condition` holds, else `if_false`, field by field. Both are computed."""
+    if isinstance(if_true, tuple) and isinstance(if_false, tuple):
+        if len(if_true) != len(if_false):
+            raise IRTypeError(f"where got tuples of {len(if_true)} and {len(if_false)} fields")
+        fields = tuple(map(functools.partial(where, condition), if_true, if_false))
+        return cast(Expr, fields)
     return expr.Select(as_expr(condition), *promote(if_true, if_false))
 
 

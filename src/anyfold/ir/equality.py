@@ -22,6 +22,8 @@ def structural_key(root: Node) -> Hashable:
     its position in its binder, and by how deeply binders nest inside that one. Those depend on
     nothing outside the binder, so equal functions get equal entries wherever they stand.
     """
+    if not isinstance(root, Node):
+        raise TypeError(f"expected a node of the IR, not {root!r:.60}")
     dependencies = Dependencies(root)
     entries: dict[Any, int] = {}
     numbers: list[int] = []

@@ -381,12 +381,22 @@ class Failure:
     message: str
 
 
+def _as_failure(error: Failure | Exception | type[Exception]) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, Exception):
+        return Failure(type(error), str(error))
+    if isinstance(error, type) and issubclass(error, Exception):
+        return Failure(error, "a check in the program failed")
+    raise IRTypeError(f"a Check's error is an exception or its class, not {error!r:.60}")
+
+
 @node
 class Check(Expr):
     """`value`. If `condition` is false anywhere, the kernel runs on and its call raises `error`."""
 
     condition: Expr
-    error: Failure
+    error: Failure = field(converter=_as_failure)
     value: Expr
 
     def infer_type(self) -> Type:

@@ -51,20 +51,22 @@ class NodeFunctor:
         functor._memo = {}  # here, so that a subclass need not call __init__
         return functor
 
-    def __call__(self, node: Any, *args: Any) -> Any:
-        key = (id(node), *map(id, args)) if args else id(node)
+    def __call__(self, node: Any, *args: Any, **options: Any) -> Any:
+        key: Any = id(node)
+        if has_more := args or options:
+            key = (key, *map(id, args), *options, *map(id, options.values()))
         if (known := self._memo.get(key)) is not None:
             return known[0]
         method = self._vtable.get(type(node)) or self._resolve(type(node))
         self._depth = depth = self._depth + 1
         try:
             if not depth % _LEVELS_BETWEEN_CHECKS and _stack_is_deep():
-                result = _on_fresh_stack(method, self, node, *args)
+                result = _on_fresh_stack(functools.partial(method, **options), self, node, *args)
             else:  # Python makes a call without a star much faster
-                result = method(self, node, *args) if args else method(self, node)
+                result = method(self, node, *args, **options) if has_more else method(self, node)
         finally:
             self._depth = depth - 1
-        self._memo[key] = (result, node, args)  # held, so that their ids are not reused
+        self._memo[key] = (result, node, args, options)  # held, so that no id is reused
         return result
 
     @classmethod
@@ -74,7 +76,7 @@ class NodeFunctor:
         cls._vtable[node_class] = found[0] if found else cls.visit_default
         return cls._vtable[node_class]
 
-    def visit_default(self, node: Any, *args: Any) -> Any:
+    def visit_default(self, node: Any, *args: Any, **options: Any) -> Any:
         raise NotImplementedError(
             f"{type(self).__name__} has no {method_name(type(node))} "
             f"for this {type(node).__name__}: {node!r:.200}"
@@ -103,12 +105,12 @@ class NodeVisitor(NodeFunctor):
     reach: ClassVar[tuple[type[Node], ...]] = (Node,)
     """The classes of node that the traversal enters."""
 
-    def visit_default(self, node: Any, *args: Any) -> Any:
+    def visit_default(self, node: Any, *args: Any, **options: Any) -> Any:
         if not isinstance(node, self.reach):
-            return super().visit_default(node, *args)
+            return super().visit_default(node, *args, **options)
         for child in node.children():
             if isinstance(child, self.reach):
-                self(child, *args)
+                self(child, *args, **options)
         return None
 
 
@@ -117,19 +119,21 @@ class NodeMutator(NodeFunctor):
 
     reach: ClassVar[tuple[type[Node], ...]] = (Node,)
 
-    def visit_default(self, node: Any, *args: Any) -> Any:
+    def visit_default(self, node: Any, *args: Any, **options: Any) -> Any:
         reach = self.reach
         if not isinstance(node, reach):
-            return super().visit_default(node, *args)
-        visit = self.__call__
+            return super().visit_default(node, *args, **options)
+        visit: Callable[..., Any] = self.__call__
+        if options:
+            visit = functools.partial(visit, **options)
         return node.map_children(lambda c: visit(c, *args) if isinstance(c, reach) else c)
 
 
 def _add_placeholders(node_class: type[Node]) -> None:
     """Let an override call `super().visit_add(node)` to get the default traversal."""
 
-    def traverse(self: NodeFunctor, node: Node, *args: Any) -> Any:
-        return self.visit_default(node, *args)
+    def traverse(self: NodeFunctor, node: Node, *args: Any, **options: Any) -> Any:
+        return self.visit_default(node, *args, **options)
 
     traverse.is_placeholder = True  # type: ignore[attr-defined]
     setattr(NodeFunctor, method_name(node_class), traverse)

@@ -37,6 +37,8 @@ def kind_of(value: Any) -> TypeKind:
 
 def as_kind(kind: TypeKind, value: Any) -> Any:
     """What a variable of this kind stands for, from any of its spellings."""
+    if kind is TypeKind.DTYPE and isinstance(value, types.PrimType) and value.lanes == 1:
+        value = value.dtype
     is_spelling = kind in _CONVERTERS and (kind is TypeKind.TYPE or not isinstance(value, Node))
     converted = _CONVERTERS[kind](value) if is_spelling else value
     require_kind(kind, converted)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from anyfold import ir  # for `ir.build`, which needs the nodes and so is reached at call time
 from anyfold.ir.node import Node
@@ -34,6 +34,8 @@ def _is_foreign(value: Any) -> bool:
 
 def _ufunc(self: Any, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
     """`np.float32(2) * x` comes here, and `np.exp(x)`. The builders have NumPy's names."""
+    if ufunc.__name__ == "matmul" and not options:
+        return ir.as_expr(operands[0]) @ operands[1]
     if method != "__call__" or options or not hasattr(ir.build, ufunc.__name__):
         raise TypeError(_NO_VALUE)
     return getattr(ir.build, ufunc.__name__)(*operands)
@@ -41,6 +43,9 @@ def _ufunc(self: Any, ufunc: Any, method: str, *operands: Any, **options: Any) -
 
 class Operators:
     __slots__ = ()
+
+    matrix_product: ClassVar[Callable[[Expr, Expr], Expr]]
+    """What `@` means. It is a reduction, so `anyfold.ops` supplies it."""
 
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")
@@ -75,8 +80,11 @@ class Operators:
     def __invert__(self) -> Expr:
         return ir.build.invert(self)
 
-    def __matmul__(self, other: Any) -> NoReturn:
-        raise TypeError("write a @ b on IR expressions as af.matmul(a, b)")
+    def __matmul__(self, other: Any) -> Expr:
+        return Operators.matrix_product(ir.as_expr(self), ir.as_expr(other))
+
+    def __rmatmul__(self, other: Any) -> Expr:
+        return ir.as_expr(other) @ self
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -88,7 +96,6 @@ class Operators:
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError(_NO_VALUE)
 
-    __rmatmul__ = __matmul__
     __int__ = __float__ = __index__ = __array__
     __array_ufunc__ = _ufunc
 

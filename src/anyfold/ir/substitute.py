@@ -73,8 +73,8 @@ class _SubstituteValues(_Substitute):
         return node
 
 
-def bind(node: Any, mapping: Mapping[Any, Any]) -> Any:
-    """`node` with its free variables replaced as `mapping` says. Nothing is captured.
+def bind(type: Any, mapping: Mapping[Any, Any]) -> Any:
+    """A type, or any other node, with its free variables replaced. Nothing is captured.
 
     A type variable takes what its kind says: a type, a dtype, a shape or a dimension.
     """
@@ -85,7 +85,7 @@ def bind(node: Any, mapping: Mapping[Any, Any]) -> Any:
         for variable, value in mapping.items()
     }
     only_values = all(isinstance(variable, Var) for variable in mapping)
-    return (_SubstituteValues if only_values else _Substitute)(values)(node)
+    return (_SubstituteValues if only_values else _Substitute)(values)(type)
 
 
 def apply(function: Function, args: Sequence[Expr]) -> Any:

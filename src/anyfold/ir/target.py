@@ -17,10 +17,11 @@ def _as_features(names: Iterable[str]) -> frozenset[str]:
 class Target:
     """A processor, in LLVM's names. `features` lists all that it has, such as "avx2".
 
-    `kind` is the first part of the lowering keys that are tried for it.
+    `kind` is the first part of the lowering keys that are tried for it. For `compile` and `jit`,
+    a `triple` of "llvm" stands for this machine's, and "cuda" for NVIDIA's.
     """
 
-    triple: str
+    triple: str = "llvm"
     cpu: str = "generic"
     features: frozenset[str] = field(default=frozenset(), converter=_as_features)
     kind: str = "llvm"
