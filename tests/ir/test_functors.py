@@ -153,3 +153,23 @@ def test_keywords_are_passed_along():
 
 def test_a_scalar_type_can_stand_for_a_dtype():
     assert ir.bind(type=TENSOR, mapping={T: ir.PrimType("int8")}).dtype == "int8"
+
+
+def test_a_dimension_may_be_written_as_text():
+    assert ir.TensorType(["2 * (n + 1)"], T) == ir.TensorType([(ir.dim("n") + 1) * 2], T)
+    with pytest.raises(ir.IRTypeError, match="//"):
+        ir.TensorType(["n / 2"], T)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ir.FuncType([], A, ["A"]),
+        lambda: ir.FuncType([], A, [], ["identity"]),
+        lambda: ir.TypeData("List", [A], []),
+        lambda: ir.TypeCall("List", [A]),
+    ],
+)
+def test_a_name_is_not_a_type(make):
+    with pytest.raises(ir.IRTypeError, match="must be a"):
+        make()

@@ -6,9 +6,12 @@ parameters, and all other types by structure.
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import enum
 import functools
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, TypeAlias
 
@@ -110,6 +113,11 @@ class Compound(Type):
             )
 
 
+# Text such as "2 * n + 1" is the expression, and not one more name.
+_ARITHMETIC = re.compile(r"(?=.*[-+*/])[-+*/\w ()]{,200}")
+_SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//"}
+
+
 class DimName(DimOperators, str):  # type: ignore[misc]
     """A named dimension. It is a string that takes Python's arithmetic."""
 
@@ -207,7 +215,23 @@ def as_dim(value: Any) -> Dim:
         return value
     if isinstance(value, Unique):
         return _of_kind(value, TypeKind.DIM)
-    return DimName(value) if isinstance(value, str) else operator.index(value)
+    if not isinstance(value, str):
+        return operator.index(value)
+    if _ARITHMETIC.fullmatch(value):
+        with contextlib.suppress(SyntaxError):
+            return _read_dim(ast.parse(value, mode="eval").body)
+    return DimName(value)
+
+
+def _read_dim(tree: ast.expr) -> Dim:
+    match tree:
+        case ast.Name(name):
+            return DimName(name)
+        case ast.Constant(int(number)):
+            return number
+        case ast.BinOp(a, op, b) if type(op) in _SYMBOLS:
+            return combine_dims(_SYMBOLS[type(op)], _read_dim(a), _read_dim(b))
+    raise IRTypeError(f"a dimension takes + - * and //, not {ast.unparse(tree)}")
 
 
 def as_shape(value: Any) -> Shape | Unique:
@@ -244,6 +268,12 @@ def _as_part(value: Any) -> Type:
 
 def _as_parts(values: Iterable[Any]) -> Sequence[Type]:
     return tuple(map(_as_part, values))
+
+
+def _require(role: str, cls: type, *values: Any) -> None:
+    for value in values:
+        if not isinstance(value, cls):
+            raise IRTypeError(f"{role} must be a {cls.__name__}, not {value!r:.60}")
 
 
 def _of_kind(variable: Unique, kind: TypeKind) -> Unique:
@@ -313,6 +343,11 @@ class FuncType(Compound):
     type_params: Sequence[TypeVar] = ()
     type_constraints: Sequence[TypeConstraint] = ()
 
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        _require("a type parameter", TypeVar, *self.type_params)
+        _require("a constraint", Type, *self.type_constraints)
+
     def bound(self) -> Sequence[Node]:
         return self.type_params
 
@@ -334,6 +369,7 @@ class TypeData(Type):
     constructors: Sequence[tuple[str, tuple[Type, ...]]]
 
     def __attrs_post_init__(self) -> None:
+        _require("the header of a data type", GlobalTypeVar, self.header)
         frozen_fields = tuple((name, tuple(fields)) for name, fields in self.constructors)
         object.__setattr__(self, "constructors", frozen_fields)
 
@@ -347,3 +383,7 @@ class TypeCall(Compound):
 
     func: Type  # a TypeData; inside its own definition, its header
     args: Sequence[Any]
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        _require("what a TypeCall applies", Type, self.func)
