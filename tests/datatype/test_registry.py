@@ -6,6 +6,7 @@ import operator
 import numpy as np
 import pytest
 
+import anyfold as af
 from anyfold import datatype, dtypes, formats, ir
 from anyfold.datatype import keys, registry
 from tests.datatype.lowered import AVX2, CUDA, assert_same, decode, encode, rounded, run
@@ -275,3 +276,12 @@ def test_a_definition_knows_what_its_dtype_does(definition):
     made = definition(6, 3)
     for name in ("name", "bits", "itemsize", "min", "max", "eps", "limits"):
         assert getattr(made, name) == getattr(dtypes.dtype(made), name)
+
+
+def test_a_miss_names_the_operation_before_the_encode():
+    datatype.register("read_only8", bits=8, replace=True)
+    datatype.lowering("llvm.Cast.float32.read_only8")(lambda code: code.astype("float32"))
+    with pytest.raises(datatype.MissingLoweringError, match=r"llvm\.Add\.read_only8.*llvm\.Cast"):
+        af.sum(af.from_bits([1, 2], "read_only8"), acc="read_only8")
+    with pytest.raises(datatype.MissingLoweringError, match=r"llvm\.FloatImm.*llvm\.Cast"):
+        datatype.encode_scalar("read_only8", 1.5)

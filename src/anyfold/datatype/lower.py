@@ -181,6 +181,8 @@ def _expand(node: Expr, target: ir.Target) -> Expr:
         operands = [node.value] if isinstance(node, ir.FloatImm) else node.children()
         return invoke(rule, operation, operands)
     if isinstance(node, ir.FloatImm):
+        if not any(registry.find_rule(target.kind, encode) for encode in registry.encodes(of)):
+            raise registry.MissingLoweringError.after(target.kind, operation, *registry.encodes(of))
         return ir.const(node.value, dtypes.float64).astype(of)
     if isinstance(node, ir.Extreme):
         return _extreme(of, greatest=isinstance(node, ir.MaxValue))

@@ -56,6 +56,7 @@ class Emulation:
         inner = Register(
             model.dtype, model.rounding, model.overflow, multiplies, model.seed, output
         )
+        inner.require_step()
         last = inner if model.block is None else Register(model.result, multiplies=multiplies)
         operands = (*self._harmless(run), output) if inner.is_stochastic else self._harmless(run)
         total = self._total(evolve(run, values=operands), initial, inner, last)

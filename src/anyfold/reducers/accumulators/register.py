@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from attrs import evolve, frozen
 
-from anyfold import ir
+from anyfold import datatype, ir
 from anyfold.datatype import Mode, registry
 from anyfold.datatype.keys import Operation
 from anyfold.dtypes import DataType
@@ -56,6 +56,12 @@ class Register:
     def _has(self, name: str, *others: DataType) -> bool:
         operation = Operation(name, (self.dtype, *others))
         return any(registry.find_rule(kind, operation) for kind in TARGET_KINDS)
+
+    def require_step(self) -> None:
+        """Where the format has no encode, have the error name the key of the step too."""
+        if self.dtype.is_custom and not any(map(registry.has_rule, registry.encodes(self.dtype))):
+            total = ir.reinterpret(ir.const(0, self.dtype.storage), self.dtype)
+            datatype.evaluate(total * total if self.multiplies else total + total)
 
     def uses_own(self, name: str) -> bool:
         """Whether the format's registered operation, "Add" or "Mul", does the work."""
