@@ -102,3 +102,7 @@ def test_narrow_codes_may_carry_their_sign():
 def test_what_does_not_fit_is_refused(codes, name, options, error, words):
     with pytest.raises(error, match=words):
         af.from_bits(codes, name, **options)
+
+
+def test_bytes_are_codes():
+    assert af.from_bits(b"\x21\x0f", "int4", shape=3).tolist() == [1, 2, -1]

@@ -38,6 +38,7 @@ def test_every_spelling_leads_to_one_object(name, spellings):
 def test_the_dtypes_of_pytorch():
     torch = pytest.importorskip("torch")
     assert af.dtype(torch.float8_e5m2).name == "float8_e5m2"
+    assert af.dtype(torch.float4_e2m1fn_x2).name == "float4_e2m1fn"
     assert af.dtype(torch.long) is dtypes.int64
 
 

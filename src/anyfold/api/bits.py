@@ -95,7 +95,7 @@ def _is_python(value: Any) -> bool:
 
 def _as_codes(value: Any, of: DataType) -> Array | Tensor:
     """`value` as an operand. Python's integers have no width, and take that of the format."""
-    operand = as_operand(value)
+    operand = as_operand(np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value)
     if not (_is_python(value) and operand.dtype.kind in "iu"):
         return operand
     try:
