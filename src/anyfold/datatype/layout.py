@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import enum
 import math
-from typing import NoReturn
 
 from attrs import frozen
 
 from anyfold import dtypes
 from anyfold.dtypes import DataType, Limits
 from anyfold.dtypes.core import UNSIGNED
+from anyfold.ir.choice import Choice
 
 
-class Specials(enum.StrEnum):
+class Specials(Choice, noun="specials"):
     """Which codes of a float are not finite. The suffixes of ml_dtypes' names are in brackets."""
 
     IEEE = "ieee"  # the top exponent holds the infinities and the NaNs
     ONE_NAN = "one_nan"  # [fn] no infinity; NaN has every exponent and mantissa bit set
     UNSIGNED_ZERO = "unsigned_zero"  # [fnuz] no infinity; NaN takes the place of -0
     NONE = "none"  # every code is finite
-
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise ValueError(f"unknown specials {value!r}; choose from {', '.join(cls)}")
 
 
 @frozen

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import enum
 import inspect
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from attrs import define
 
@@ -14,6 +13,7 @@ from anyfold import dtypes, ir
 from anyfold.datatype import keys
 from anyfold.datatype.keys import Operation
 from anyfold.dtypes import DataType, DTypeLike, Limits, names
+from anyfold.ir.choice import Choice
 from anyfold.ir.target import TARGET_KINDS
 
 Rule = Callable[..., Any]
@@ -39,16 +39,12 @@ class MissingLoweringError(LookupError):
         )
 
 
-class CodeOrder(enum.StrEnum):
+class CodeOrder(Choice, noun="code order"):
     """A reading of codes as integers under which they sort like their values."""
 
     SIGN_MAGNITUDE = "sign_magnitude"
     TWOS_COMPLEMENT = "twos_complement"
     UNSIGNED = "unsigned"
-
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise ValueError(f"unknown code order {value!r}; choose from {', '.join(cls)}")
 
 
 @define

@@ -8,10 +8,9 @@ Nothing is undefined, and no float operation is reordered or fused.
 
 from __future__ import annotations
 
-import enum
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from attrs import converters, field, frozen
@@ -19,6 +18,7 @@ from attrs import converters, field, frozen
 from anyfold import dtypes, ir
 from anyfold.dtypes import DataType, Kind
 from anyfold.ir import rules
+from anyfold.ir.choice import Choice
 from anyfold.ir.node import IRTypeError, Node, node
 from anyfold.ir.operators import Operators
 from anyfold.ir.types import (
@@ -156,7 +156,7 @@ class MaxValue(Extreme):
     """The greatest value of a format, which is +inf where it has one."""
 
 
-class Rounding(enum.StrEnum):
+class Rounding(Choice, noun="rounding"):
     NEAREST_EVEN = "nearest_even"
     NEAREST_AWAY = "nearest_away"
     TOWARD_ZERO = "toward_zero"
@@ -165,19 +165,11 @@ class Rounding(enum.StrEnum):
     ODD = "odd"
     STOCHASTIC = "stochastic"
 
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise ValueError(f"unknown rounding {value!r}; choose from {', '.join(cls)}")
 
-
-class Overflow(enum.StrEnum):
+class Overflow(Choice, noun="overflow"):
     SATURATE = "saturate"
     NAN = "nan"
     WRAP = "wrap"
-
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise ValueError(f"unknown overflow {value!r}; choose from {', '.join(cls)}")
 
 
 @frozen(eq=False, repr=False)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from attrs import field
 
 from anyfold import dtypes
 from anyfold.ir import rules
+from anyfold.ir.choice import Choice
 from anyfold.ir.expr import Expr, Failure, Tuple, Var
 from anyfold.ir.node import IRTypeError, Node, node
 from anyfold.ir.types import (
@@ -88,16 +88,12 @@ class Number(Expr):
         return self.value.type
 
 
-class Order(enum.StrEnum):
+class Order(Choice, noun="order"):
     """How a fold may group its elements."""
 
     ANY = "any"
     SEQUENTIAL = "sequential"
     PAIRWISE = "pairwise"
-
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise ValueError(f"unknown order {value!r}; choose from {', '.join(cls)}")
 
 
 @node

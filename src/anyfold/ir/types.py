@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import enum
 import functools
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NoReturn, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from attrs import field, frozen
 
 from anyfold import dtypes
 from anyfold.dtypes import DataType
 from anyfold.ir import limits
+from anyfold.ir.choice import Choice
 from anyfold.ir.node import IRTypeError, Node, node
 from anyfold.ir.operators import DimOperators
 
@@ -27,7 +27,7 @@ MAX_RANK = 64
 _COMMUTATIVE = ("+", "*", "min", "max")
 
 
-class TypeKind(enum.StrEnum):
+class TypeKind(Choice, noun="kind"):
     """What a type variable or a hole stands for."""
 
     TYPE = "type"
@@ -36,10 +36,6 @@ class TypeKind(enum.StrEnum):
     DIM = "dim"
     CONSTRAINT = "constraint"
     ADT = "adt"
-
-    @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
-        raise ValueError(f"unknown kind {value!r}; choose from {', '.join(cls)}")
 
 
 class Type(Node):
