@@ -20,13 +20,13 @@ from anyfold.formats import Block, Float, Table
 from anyfold.formats.family import definition_of
 from anyfold.ir.evaluate import Evaluator
 from anyfold.ir.expr import INTRINSICS
+from anyfold.ir.target import ANY_TARGET
 from anyfold.ops.blocks import Storage
 
 VERSION = 1
 
 Record: TypeAlias = dict[str, Any]
 
-_ANY_TARGET = ir.Target("unknown")
 _SAMPLES = 32
 _SPREAD = 0x9E3779B97F4A7C15  # its multiples fall evenly over all 64-bit codes
 
@@ -108,7 +108,7 @@ def _samples(dtype: DataType) -> list[str]:
     """The values of a few codes, which tell whether two formats of one name are the same."""
     codes = np.array([k * _SPREAD % 2**64 >> 64 - dtype.bits for k in range(_SAMPLES)], dtype.numpy)
     code = ir.Var("code", dtype.storage)
-    value = datatype.lower(ir.reinterpret(code, dtype).astype(dtypes.float64), _ANY_TARGET)
+    value = datatype.lower(ir.reinterpret(code, dtype).astype(dtypes.float64), ANY_TARGET)
     values = np.broadcast_to(Evaluator({code: codes}).run(value), codes.shape)
     return list(map(float.hex, values.tolist()))
 
@@ -126,7 +126,7 @@ def _lowerings(dtype: DataType) -> Iterator[tuple[str, ir.Function]]:
         source = operation.formats[-1]
         codes = [ir.Var("operand", source.storage) for _ in range(operation.arity)]
         operands = [ir.reinterpret(code, source) for code in codes]
-        body = datatype.lower(invoke(rule, operation, operands), _ANY_TARGET)
+        body = datatype.lower(invoke(rule, operation, operands), ANY_TARGET)
         if any(isinstance(node, ir.ExternCall) for node in ir.walk(body)):
             if operation.name != "Cast" or source is not dtype or dtype.bits > MAX_ENUMERATED_BITS:
                 continue

@@ -20,6 +20,7 @@ from anyfold.datatype.registry import (
     lowering,
     on_change,
     wide_type,
+    wide_type_for,
 )
 from anyfold.datatype.rounding import Mode
 from anyfold.datatype.twins import offer_twins
@@ -54,4 +55,5 @@ __all__ = [
     "register",
     "rounding",
     "wide_type",
+    "wide_type_for",
 ]

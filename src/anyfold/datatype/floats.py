@@ -9,6 +9,7 @@ from anyfold.datatype.layout import NATIVE_LAYOUTS, FloatLayout, Specials
 from anyfold.datatype.rounding import DEFAULT_MODE, Mode, refuse_nan, shift_right_rounded
 from anyfold.dtypes import DataType
 from anyfold.ir import Expr, Overflow, Rounding
+from anyfold.ir.operands import bits_of
 
 
 def decode_float(code: Expr, layout: FloatLayout, wide: DataType) -> Expr:
@@ -59,7 +60,7 @@ def encode_float(value: Expr, layout: FloatLayout, name: str, mode: Mode = DEFAU
     if not layout.fits(NATIVE_LAYOUTS[value.dtype]):
         value = value.astype(dtypes.float64)
     native = NATIVE_LAYOUTS[value.dtype]
-    word = ir.reinterpret(value, value.dtype.unsigned)
+    word = bits_of(value)
     if layout.is_prefix_of(native) and mode.overflow is None:
         return _encode_prefix(value, layout, mode).astype(layout.storage)
 
@@ -112,7 +113,7 @@ def round_float(value: Expr, layout: FloatLayout, name: str, mode: Mode) -> Expr
 def _encode_prefix(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
     """Round the whole word: a carry moves on to the next exponent, and last to infinity."""
     native = NATIVE_LAYOUTS[value.dtype]
-    word = ir.reinterpret(value, value.dtype.unsigned)
+    word = bits_of(value)
     places = native.bits - layout.bits
     rounded = _drop_bits(word, places, value < 0, mode)
     # Only a NaN could carry into the sign, or lose the bits that tell it from infinity.

@@ -30,6 +30,7 @@ from anyfold.dtypes import DataType, DTypeLike, float16
 from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.ir import Expr
 from anyfold.ir import evaluate as machine
+from anyfold.ir.operands import bits_of
 
 # Constants are worked out by the evaluator, which converts float16 itself.
 _EVALUATOR = ir.Target("evaluator", features={"f16c"})
@@ -89,8 +90,7 @@ class Lowering(ir.ExprMutator):
     def visit_extreme(self, node: ir.Extreme) -> Expr:
         if node.of.is_custom:
             return self._instantiate(node, _expand)
-        ends = (-math.inf, math.inf) if node.of.is_float else (node.of.min, node.of.max)
-        return ir.const(ends[isinstance(node, ir.MaxValue)], node.of)
+        return ir.const(node.native_value, node.of)
 
     def visit_cast(self, node: ir.Cast) -> Any:
         inner = node.value
@@ -128,7 +128,7 @@ class Lowering(ir.ExprMutator):
         result: Expr = ir.apply(template, operands)
         if result.shape != node.shape:  # the lowering ignores a tensor, but must keep its shape
             for operand in operands:
-                bits = operand if operand.dtype.is_bool else _bits(operand)
+                bits = operand if operand.dtype.is_bool else bits_of(operand)
                 result = ir.Select(bits == bits, result, result)
         return result
 
@@ -194,10 +194,6 @@ def _expand(node: Expr, target: ir.Target) -> Expr:
     return FUNCTIONS[node.name](*node.args)
 
 
-def _bits(value: Expr) -> Expr:
-    return ir.reinterpret(value, value.dtype.unsigned)
-
-
 def _extreme(dtype: DataType, *, greatest: bool) -> Expr:
     """The least or greatest value of a custom format."""
     if dtype.bits <= MAX_ENUMERATED_BITS:
@@ -239,7 +235,7 @@ def encode_scalar(dtype: DTypeLike, value: float) -> int:
     """The code of a Python number in a format, by the format's own rounding."""
     of = dtypes.dtype(dtype)
     constant = ir.const(value, of)
-    return int(evaluate(constant if of.is_bool else _bits(constant)))
+    return int(evaluate(constant if of.is_bool else bits_of(constant)))
 
 
 registry.on_change(_templates.clear)

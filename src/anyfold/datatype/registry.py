@@ -205,9 +205,12 @@ def wide_type(dtype: DTypeLike) -> DataType:
     decoded = value_type(of)
     if decoded is None:
         raise MissingLoweringError.after("llvm", *decodes(of))
-    if decoded.is_float:
-        return decoded
-    return dtypes.float32 if dtypes.float32.limits.covers(of.limits) else dtypes.float64
+    return decoded if decoded.is_float else wide_type_for(of.limits)
+
+
+def wide_type_for(limits: Limits) -> DataType:
+    """The narrower of float32 and float64 that holds every value within `limits`."""
+    return dtypes.float32 if dtypes.float32.limits.covers(limits) else dtypes.float64
 
 
 def decodes(dtype: DataType) -> list[Operation]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from anyfold import datatype, dtypes, ir
 from anyfold.datatype.registry import declarations
-from anyfold.dtypes import DataType, Limits, names
+from anyfold.dtypes import DataType, names
 from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.ir import Expr
 
@@ -68,11 +68,6 @@ def definition_of(dtype: DataType) -> Format | None:
     """The record that a format was made from, unless it was registered by hand."""
     definition = declarations[dtype].definition if dtype in declarations else None
     return definition if isinstance(definition, Format) else None
-
-
-def wide_type_for(limits: Limits) -> DataType:
-    """The narrower of float32 and float64 that holds every value within `limits`."""
-    return dtypes.float32 if dtypes.float32.limits.covers(limits) else dtypes.float64
 
 
 def sign_extend(code: Expr, bits: int, to: DataType) -> Expr:

@@ -9,11 +9,11 @@ import re
 from attrs import frozen
 
 from anyfold import datatype, dtypes
-from anyfold.datatype import Limits, Mode
+from anyfold.datatype import Limits, Mode, wide_type_for
 from anyfold.datatype.exact import integer_to_float64
 from anyfold.datatype.rounding import refuse_nan, round_to_whole, to_integer
 from anyfold.dtypes import DataType, names
-from anyfold.formats.family import Format, sign_extend, wide_type_for
+from anyfold.formats.family import Format, sign_extend
 from anyfold.ir import Expr, Overflow
 
 MAX_INTEGER_BITS = 64

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from attrs import asdict, frozen
 
 from anyfold import datatype, dtypes, ir
-from anyfold.datatype import NATIVE_LAYOUTS, FloatLayout, Limits, Mode, Specials
+from anyfold.datatype import NATIVE_LAYOUTS, FloatLayout, Limits, Mode, Specials, wide_type_for
 from anyfold.datatype.floats import decode_float, encode_float, round_float
 from anyfold.dtypes import DataType, names
 from anyfold.formats.cuda import register_instructions
-from anyfold.formats.family import Format, wide_type_for
+from anyfold.formats.family import Format
 from anyfold.formats.half import decode_through_half, suits_half
 from anyfold.ir import Expr
 

@@ -19,10 +19,10 @@ import re
 from attrs import frozen
 
 from anyfold import datatype, dtypes, ir
-from anyfold.datatype import NATIVE_LAYOUTS, Limits, Mode
+from anyfold.datatype import NATIVE_LAYOUTS, Limits, Mode, wide_type_for
 from anyfold.datatype.rounding import chance, round_to_whole, shift_right_rounded
 from anyfold.dtypes import DataType, names
-from anyfold.formats.family import Format, sign_extend, wide_type_for
+from anyfold.formats.family import Format, sign_extend
 from anyfold.ir import Expr, Overflow, Rounding
 
 MAX_BITS = 32

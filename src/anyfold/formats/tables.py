@@ -9,12 +9,12 @@ import numpy as np
 from attrs import field, frozen
 
 from anyfold import datatype, dtypes, ir
-from anyfold.datatype import Limits, Mode
+from anyfold.datatype import Limits, Mode, wide_type_for
 from anyfold.datatype.exact import two_sum
 from anyfold.datatype.rounding import chance, refuse_nan
 from anyfold.dtypes import DataType, names
 from anyfold.dtypes.float_mode import standard_float_mode
-from anyfold.formats.family import Format, wide_type_for
+from anyfold.formats.family import Format
 from anyfold.ir import Expr, Overflow, Rounding
 from anyfold.ir.operands import MAX_TABLE_LENGTH
 

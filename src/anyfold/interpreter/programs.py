@@ -11,10 +11,9 @@ import numpy as np
 
 from anyfold import datatype, ir
 from anyfold.ir.evaluate import Evaluator, Values
+from anyfold.ir.target import ANY_TARGET
 from anyfold.ir.tensor import reduced_shape
 from anyfold.ir.types import evaluate_dim
-
-_ANY_TARGET = ir.Target("unknown")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -26,7 +25,7 @@ def _expand(node: ir.Expr) -> tuple[list[ir.Var], ir.Expr]:
         codes.append(ir.Var("operand", operand.dtype.storage))
         return ir.reinterpret(codes[-1], operand.dtype)
 
-    return codes, datatype.lower(node.map_children(stand_in), _ANY_TARGET)
+    return codes, datatype.lower(node.map_children(stand_in), ANY_TARGET)
 
 
 datatype.on_change(_expand.cache_clear)

@@ -131,8 +131,7 @@ class Evaluator(ExprFunctor):
     visit_float_imm = visit_int_imm
 
     def visit_extreme(self, node: expr.Extreme) -> Values:
-        ends = (-math.inf, math.inf) if node.of.is_float else (node.of.min, node.of.max)
-        return np.array(ends[isinstance(node, expr.MaxValue)], node.of.numpy)
+        return np.array(node.native_value, node.of.numpy)
 
     def visit_binary(self, node: binary.Binary) -> Values:
         return self.compute(node, _OPERATIONS[node.symbol], node.a, node.b)

@@ -8,6 +8,7 @@ Nothing is undefined, and no float operation is reordered or fused.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -144,6 +145,12 @@ class Extreme(Expr):
 
     def infer_type(self) -> Type:
         return prim_type(rules.number(self.of, type(self).__name__))
+
+    @property
+    def native_value(self) -> float:
+        """The number that this stands for in a native type."""
+        least, greatest = (-math.inf, math.inf) if self.of.is_float else (self.of.min, self.of.max)
+        return greatest if isinstance(self, MaxValue) else least
 
 
 @node

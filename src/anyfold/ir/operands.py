@@ -130,6 +130,11 @@ def reinterpret(value: Operand, dtype: DTypeLike) -> Expr:
     return converted if converted.dtype is to else expr.Reinterpret(to, converted)
 
 
+def bits_of(value: Expr) -> Expr:
+    """The bits of `value`, as the unsigned integer of its size."""
+    return reinterpret(value, value.dtype.unsigned)
+
+
 def promote_types(a: DataType, b: DataType) -> DataType:
     """The format in which values of `a` and `b` meet."""
     if a is b:

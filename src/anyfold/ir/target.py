@@ -58,3 +58,7 @@ class Target:
     def converts_float16(self) -> bool:
         """Whether one instruction converts between float16 and float32."""
         return self.is_arm or self.is_gpu or "f16c" in self.features
+
+
+ANY_TARGET = Target("unknown")
+"""A processor with no optional feature. What is lowered for it means the same everywhere."""

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from anyfold import dtypes, ir
-from anyfold.datatype import Mode
+from anyfold.datatype import Mode, wide_type_for
 from anyfold.dtypes import DataType, DTypeLike, float32, float64, uint8
 from anyfold.formats.blocks import Block, Extents, product
 from anyfold.ir.node import node
+from anyfold.ir.operands import bits_of
 from anyfold.ir.tensor import run_count
 from anyfold.ir.types import combine_dims
 from anyfold.ir.views import rearrange
@@ -95,7 +96,7 @@ class Scaled(ir.TupleGetItem):
         """What is stored: the codes, and then the scales."""
         elements, *scales = self.factors
         if self.storage.packed_axis is None:
-            return [ir.reinterpret(elements, elements.dtype.unsigned), *scales]
+            return [bits_of(elements), *scales]
         return [_pack(elements, self.storage), *scales]
 
 
@@ -185,7 +186,7 @@ def _spread(scales: Sequence[ir.Expr], storage: Storage, shape: ir.Shape) -> lis
 
 def _largest(x: ir.Expr, blocks: Extents) -> ir.Expr:
     """The largest magnitude in each block, or NaN. Magnitudes sort like their bits, NaN last."""
-    wide = float32 if float32.limits.covers(x.dtype.limits) else float64
+    wide = wide_type_for(x.dtype.limits)
     greatest = Reducer("greatest", identity=0, combine=ir.maximum)
     bits = ir.reinterpret(abs(x.astype(wide)), wide.signed)
     if whole := [axis for axis, run in enumerate(blocks) if run is None]:

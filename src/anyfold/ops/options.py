@@ -11,6 +11,7 @@ from typing import Any
 from attrs import evolve, field, fields, frozen
 
 from anyfold import ir
+from anyfold.datatype.casts import SPARE_BITS
 from anyfold.datatype.exact import fma_to_odd
 from anyfold.dtypes import DataType, float64, int64
 from anyfold.ir import rules
@@ -140,7 +141,7 @@ def _round(value: ir.Expr | Int128, options: Options, dtype: DataType) -> ir.Exp
     if options.beta is not None and options.previous is not None:
         beta, previous = options.beta.astype(float64), options.previous
     kept = ir.where(beta == 0, -0.0, beta * previous.astype(float64))
-    has_room = dtype.is_float and dtype.limits.precision + 2 <= float64.limits.precision
+    has_room = dtype.is_float and dtype.limits.precision + SPARE_BITS <= float64.limits.precision
     estimate = (fma_to_odd if has_room else ir.fma)(real, alpha, kept)
     word = value.low if isinstance(value, Int128) else value
     if dtype.is_float or word.dtype.is_float:

@@ -11,15 +11,10 @@ import numpy as np
 from attrs import evolve
 
 from anyfold import datatype, ir
-from anyfold.datatype.elementary.arithmetic import (
-    EXPONENT_BIAS,
-    FRACTION_BITS,
-    LOG_2,
-    bits_of,
-    polynomial,
-)
+from anyfold.datatype.elementary.arithmetic import EXPONENT_BIAS, FRACTION_BITS, LOG_2, polynomial
 from anyfold.datatype.exact import fast_two_sum, two_sum
 from anyfold.dtypes import DataType, float32, float64
+from anyfold.ir.operands import bits_of
 from anyfold.reducers.compose import of, then, tiled, together
 from anyfold.reducers.float_sum import add_pairs, float_sum, widened_runs
 from anyfold.reducers.reducer import Reducer, Retry, State, Tile, choose

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from anyfold import ir
+from anyfold.datatype import NATIVE_LAYOUTS
 from anyfold.dtypes import DataType, float64, int64, uint64
 from anyfold.reducers.compose import tiled
 from anyfold.reducers.integer_sum import Int128
 from anyfold.reducers.reducer import Reducer, State
 from anyfold.reducers.results import is_finite
 
-_FRACTION_BITS = 52
-_BIAS = 1023
+_DOUBLE = NATIVE_LAYOUTS[float64]
 _SAFE_EXPONENT = 1000  # a number near 1 can be scaled this far and stay normal
 _SUBNORMAL_LIFT = 64
 _LONGEST_RUN = 256
@@ -23,8 +23,9 @@ def _split(value: ir.Expr) -> State:
     subnormal = abs(value) < float64.limits.smallest_normal
     bits = ir.reinterpret(ir.where(subnormal, value * 2.0**_SUBNORMAL_LIFT, value), uint64)
     ordinary = is_finite(value) & (value != 0)
-    exponent = ir.where(ordinary, (bits << 1 >> _FRACTION_BITS + 1).astype(int64) - _BIAS, 0)
-    significand = ir.reinterpret(bits - (exponent.astype(uint64) << _FRACTION_BITS), float64)
+    field = (bits << 1) >> (_DOUBLE.mantissa_bits + 1)  # the sign is shifted out
+    exponent = ir.where(ordinary, field.astype(int64) - _DOUBLE.bias, 0)
+    significand = ir.reinterpret(bits - (exponent.astype(uint64) << _DOUBLE.mantissa_bits), float64)
     return significand, exponent - ir.where(subnormal, _SUBNORMAL_LIFT, 0)
 
 
@@ -37,11 +38,11 @@ def _safe(exponent: ir.Expr) -> ir.Expr:
     return ir.maximum(ir.minimum(exponent, _SAFE_EXPONENT), -_SAFE_EXPONENT)
 
 
-def scale_by_power_of_two(significand: ir.Expr, exponent: ir.Expr) -> ir.Expr:
+def _scale_by_power_of_two(significand: ir.Expr, exponent: ir.Expr) -> ir.Expr:
     """`significand * 2**exponent` for a float64 near 1. Only the second scaling can round."""
     for _ in range(2):
         part = _safe(exponent)
-        significand *= ir.reinterpret((part + _BIAS) << _FRACTION_BITS, float64)
+        significand *= ir.reinterpret((part + _DOUBLE.bias) << _DOUBLE.mantissa_bits, float64)
         exponent -= part
     return significand
 
@@ -65,7 +66,7 @@ def float_product(dtype: DataType, result: DataType, initial: ir.Expr | None = N
         if not result.limits.has_infinity and _reach(result) < _SAFE_EXPONENT:
             # A posit takes only a true infinity to NaR, and only a true zero to zero.
             exponent = _safe(exponent)
-        return scale_by_power_of_two(significand, exponent)
+        return _scale_by_power_of_two(significand, exponent)
 
     whole = Reducer(
         "product",

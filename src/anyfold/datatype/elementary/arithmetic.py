@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from anyfold import ir
+from anyfold.datatype.layout import NATIVE_LAYOUTS
 from anyfold.dtypes import DataType, float32, float64
 from anyfold.ir import Expr
+from anyfold.ir.operands import bits_of
 
-FRACTION_BITS = {float32: 23, float64: 52}
-EXPONENT_BIAS = {float32: 127, float64: 1023}
+FRACTION_BITS = {dtype: layout.mantissa_bits for dtype, layout in NATIVE_LAYOUTS.items()}
+EXPONENT_BIAS = {dtype: layout.bias for dtype, layout in NATIVE_LAYOUTS.items()}
 
 # log(2) in two parts. The first is so short that its product with any exponent is exact.
 LOG_2 = {
     float32: (0.693145751953125, 1.4286068203094173e-06),
     float64: (0.6931471805598903, 5.497923018708371e-14),
 }
-
-
-def bits_of(x: Expr) -> Expr:
-    return ir.reinterpret(x, x.dtype.unsigned)
 
 
 def polynomial(coefficients: Mapping[DataType, Sequence[float]], x: Expr) -> Expr:

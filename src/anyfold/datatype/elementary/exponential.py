@@ -11,11 +11,11 @@ from anyfold.datatype.elementary.arithmetic import (
     EXPONENT_BIAS,
     FRACTION_BITS,
     LOG_2,
-    bits_of,
     clamp,
     polynomial,
 )
 from anyfold.ir import Expr
+from anyfold.ir.operands import bits_of
 
 
 class Exponential(NamedTuple):

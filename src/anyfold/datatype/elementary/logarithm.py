@@ -16,11 +16,11 @@ from anyfold.datatype.elementary.arithmetic import (
     FRACTION_BITS,
     LOG_2,
     add_exactly,
-    bits_of,
     polynomial,
     split,
 )
 from anyfold.ir import Expr
+from anyfold.ir.operands import bits_of
 
 
 def log(x: Expr) -> Expr:

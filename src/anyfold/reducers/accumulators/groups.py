@@ -18,6 +18,7 @@ from anyfold.datatype import NATIVE_LAYOUTS, CodeOrder, Mode, order_of
 from anyfold.datatype.exact import fast_two_sum
 from anyfold.dtypes import DataType, float32, float64, int16, int64
 from anyfold.ir import Expr
+from anyfold.ir.operands import bits_of
 from anyfold.reducers.accumulators.arithmetic import (
     Number,
     Term,
@@ -176,7 +177,7 @@ def _exponent(number: Number) -> Expr:
     limits = value.dtype.limits
     bias = 2 - math.frexp(limits.smallest_normal)[1]
     if _has_exponent_field(value.dtype) and lowest + bias > 0:
-        magnitude = ir.reinterpret(value, value.dtype.unsigned) & (1 << value.dtype.bits - 1) - 1
+        magnitude = bits_of(value) & (1 << value.dtype.bits - 1) - 1
         field = (magnitude >> limits.precision - 1).astype(int16)
         return ir.where(magnitude == 0, _OF_ZERO, ir.maximum(field, lowest + bias) - bias)
     exponent = LongFloat.of(value).leading_exponent.astype(int16)

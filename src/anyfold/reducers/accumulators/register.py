@@ -13,7 +13,6 @@ from anyfold.datatype import Mode, registry
 from anyfold.datatype.keys import Operation
 from anyfold.dtypes import DataType
 from anyfold.ir import Expr, Overflow, Rounding
-from anyfold.ir.target import TARGET_KINDS
 from anyfold.reducers.accumulators.arithmetic import Number, Term, holder_of, round_sum
 from anyfold.reducers.random import random_bits
 
@@ -54,8 +53,7 @@ class Register:
         return Mode(self.rounding, self.overflow, bits)
 
     def _has(self, name: str, *others: DataType) -> bool:
-        operation = Operation(name, (self.dtype, *others))
-        return any(registry.find_rule(kind, operation) for kind in TARGET_KINDS)
+        return registry.has_rule(Operation(name, (self.dtype, *others)))
 
     def require_step(self) -> None:
         """Where the format has no encode, have the error name the key of the step too."""
