@@ -81,13 +81,18 @@ class Generator(ir.StmtFunctor):
                 buffer = code.load(code.gep(buffers, [value], source_etype=POINTER), typ=POINTER)
                 value = code.at(buffer, self.next_word())
             self.remember(param, value)
+        code.ret(self.emit_body(node))
+
+    def emit_body(self, node: ir.Procedure) -> Value:
+        """Emit a kernel's statements, once its parameters have values. Gives its final status."""
+        code = self.code
         body = code.append_basic_block("body")
         code.branch(body)
         code.position_at_end(body)
         self.status = code.stack(I32, 1, 4)
         code.store(I32(0), self.status)
         self(node.body)
-        code.ret(code.load(self.status, typ=I32))
+        return code.load(self.status, typ=I32)
 
     def visit_block(self, node: ir.Block) -> None:
         for statement in node.statements:

@@ -6,7 +6,6 @@ import functools
 import gc
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -15,16 +14,11 @@ import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from anyfold.dtypes.float_mode import standard_float_mode
+from anyfold.dtypes.locks import fork_safe_lock
 from anyfold.ir.target import Target
 
-compile_lock = threading.RLock()
+compile_lock = fork_safe_lock()
 """Held over a whole compilation. llvmlite's own lock covers only single calls."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compile_lock.acquire,
-        after_in_parent=compile_lock.release,
-        after_in_child=compile_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 # The extensions that LLVM picks instructions from unasked. Switching one off also switches off
 # those built on it, so "sse3" stands for every vector extension up to AVX-512.

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -12,6 +10,7 @@ import numpy as np
 
 from anyfold.dtypes.core import NATIVE, DataType, Kind, string
 from anyfold.dtypes.float_mode import standard_float_mode
+from anyfold.dtypes.locks import fork_safe_lock
 
 DTypeLike: TypeAlias = Any
 """A DataType, a name, a Python number type, or a dtype of NumPy, ml_dtypes or PyTorch."""
@@ -19,14 +18,8 @@ DTypeLike: TypeAlias = Any
 MAX_NAME_LENGTH = 200
 _MOST_SUGGESTIONS = 8
 
-table_lock = threading.RLock()
+table_lock = fork_safe_lock()
 """Held while a format is defined, so that no thread sees it half made."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=table_lock.acquire,
-        after_in_parent=table_lock.release,
-        after_in_child=table_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 # These three are keyed in lower case.
 _types: dict[str, DataType] = {}
