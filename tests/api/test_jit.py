@@ -207,3 +207,15 @@ def test_a_check_takes_an_exception_or_its_class(error):
 def test_the_matrix_operator():
     w = np.array([[1.0, 2], [3, 4]])
     assert af.jit(lambda x: w @ x @ x.T @ w)(w).tolist() == (w @ w @ w.T @ w).tolist()
+
+
+def test_an_ir_function_takes_tuples_of_arrays():
+    T = ir.TypeVar("T", kind="dtype")
+    row = ir.TensorType(("n",), T)
+    pair, scale = ir.Var("pair", ir.TupleType([row, row])), ir.Var("scale", T)
+    program = af.compile(ir.Function([pair, scale], (pair[0] - pair[1]) * scale, type_params=[T]))
+    a, b = np.float32([5, 7]), np.float32([1, 2])
+    assert program((a, b), 2.0).tolist() == [8, 10]
+    assert program(scale=np.float32(2), pair=(b, a)).tolist() == [-8, -10]
+    with pytest.raises(TypeError, match="expected arguments of type"):
+        program(a, 2.0)

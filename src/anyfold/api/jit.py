@@ -153,20 +153,26 @@ class _CompiledFunction(Compiled):
             return ir.call(function, *args)
 
         super().__init__(compiled, **options)
-        self._ir, self._names = function, [param.name for param in function.params]
+        self._declared, self._ir = function, _without_tuple_params(function)
+        self._names = [param.name for param in self._ir.params]
 
     def __repr__(self) -> str:
-        return f"<Compiled {self._ir.type}>"
+        return f"<Compiled {self._declared.type}>"
 
     def __reduce__(self) -> Any:
-        return functools.partial(compile, **self._options), (self._ir,)
+        return functools.partial(compile, **self._options), (self._declared,)
 
     def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Split | None:
+        params = self._declared.params
         if keywords:
-            if sorted(keywords) != sorted(later := self._names[len(args) :]):
+            if sorted(keywords) != sorted(later := [param.name for param in params[len(args) :]]):
                 raise TypeError(f"the function's remaining parameters are {later}")
             args = [*args, *map(keywords.get, later)]
-        return None if any(map(_is_ir, args)) else (_ONLY_ARRAYS, args)
+        if any(map(_is_ir, args)):
+            return None
+        if self._ir is not self._declared:
+            args = _tensors_in(tuple(args), ir.TupleType([param.type for param in params]))
+        return _ONLY_ARRAYS, args
 
     def _trace(self, signature: Signature, options: None) -> ir.Function:
         function = specialise(self._ir, self._argument_types(signature))
@@ -198,6 +204,32 @@ class _CompiledFunction(Compiled):
                 dtype = dtypes.float64 if of is dtypes.float64 else dtypes.float32
             types.append(ir.TensorType(shape, dtype))
         return types
+
+
+def _without_tuple_params(function: ir.Function) -> ir.Function:
+    """`function` with a parameter for each tensor in its tuples."""
+    params: list[ir.Var] = []
+
+    def spread(param: ir.Var) -> ir.Expr:
+        if not isinstance(param.type, ir.TupleType):
+            params.append(param)
+            return param
+        fields = enumerate(param.type.fields)
+        return ir.Tuple([spread(ir.Var(f"{param.name}[{k}]", field)) for k, field in fields])
+
+    body = function.body
+    for param in function.params:
+        if (value := spread(param)) is not param:
+            body = ir.Let(param, value, body)
+    return function if body is function.body else function.replace(params=params, body=body)
+
+
+def _tensors_in(value: Any, declared: ir.Type) -> list[Any]:
+    if not isinstance(declared, ir.TupleType):
+        return [value]
+    if not isinstance(value, tuple) or len(value) != len(declared.fields):
+        raise TypeError(f"expected arguments of type {declared}")
+    return [x for pair in zip(value, declared.fields, strict=True) for x in _tensors_in(*pair)]
 
 
 def _converted(operand: ir.Expr, param: ir.Var) -> ir.Expr:
