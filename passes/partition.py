@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from anyfold.ir.counts import ceil_divide, floor_power_of_two, round_up
 from anyfold.passes.layout import Layout, Loops, Schedule, Traits
 
 GRANULE = 256
@@ -51,8 +52,8 @@ def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads
         work = length * rows_at_once
         wanted = min(work // _ELEMENTS_PER_TASK, _MOST_CHUNKS * work // elements)
         wanted = min(wanted, length // _SHORTEST_CHUNK_ACROSS) if across else wanted
-        chunks = 1 << max(wanted, work // _LONGEST_TASK, 1).bit_length() - 1
-    chunk_length = _round_up(_ceil_divide(length, chunks), GRANULE)
+        chunks = floor_power_of_two(max(wanted, work // _LONGEST_TASK))
+    chunk_length = round_up(ceil_divide(length, chunks), GRANULE)
 
     width = widest
     if layout.schedule is Schedule.ALONG:
@@ -62,12 +63,12 @@ def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads
     elif layout.schedule in (Schedule.ACROSS, Schedule.DIRECT):
         if layout.schedule is Schedule.DIRECT:
             width = min(width, _ELEMENTS_PER_TASK // max(length, 1))
-        pieces = _ceil_divide(columns, max(width, PANEL_GRANULE))
+        pieces = ceil_divide(columns, max(width, PANEL_GRANULE))
         if sheets * chunks * pieces < 4 * threads and elements >= 2 * _ELEMENTS_PER_TASK:
-            even = _round_up(sheets * chunks * pieces, threads) // (sheets * chunks)
-            pieces = max(min(even, _ceil_divide(columns, _NARROWEST_PANEL)), pieces)
-        width = _round_up(_ceil_divide(columns, max(pieces, 1)), PANEL_GRANULE) or PANEL_GRANULE
-    return Partition(sheets * _ceil_divide(columns, width), width, chunks, chunk_length, elements)
+            even = round_up(sheets * chunks * pieces, threads) // (sheets * chunks)
+            pieces = max(min(even, ceil_divide(columns, _NARROWEST_PANEL)), pieces)
+        width = round_up(ceil_divide(columns, max(pieces, 1)), PANEL_GRANULE) or PANEL_GRANULE
+    return Partition(sheets * ceil_divide(columns, width), width, chunks, chunk_length, elements)
 
 
 def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:
@@ -98,11 +99,3 @@ def _strips(loops: Loops, cut: Partition) -> int:
     apart = max(map(abs, loops.reduced[-1].strides))
     fewest = 2 * STREAMS if cut.elements < _ELEMENTS_IN_LAST_CACHE else STREAMS
     return min(max(4 * LOOKAHEAD_BYTES // max(apart, 1), fewest), GRANULE)
-
-
-def _ceil_divide(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return _ceil_divide(value, multiple) * multiple

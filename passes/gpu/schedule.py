@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from anyfold import ir
+from anyfold.ir.counts import ceil_divide, ceil_power_of_two, floor_power_of_two
 from anyfold.ir.gpu import BLOCK, BLOCK_BITS, WARP
 from anyfold.passes.layout import Access, Layout, Loop, Loops, Schedule, Strided, Traits, sweeps_in
 from anyfold.passes.loops import widths
@@ -124,13 +125,13 @@ def classify_threads(
     packed = [k for k in streams if inner.strides[k] == arrays[k].itemsize]
     densest = max((arrays[k].itemsize / inner.repeats[k] for k in packed), default=None)
     elements = min(_BATCH_OPERATIONS / demands.operations, _LONGEST_BATCH)
-    registers = sum(-(-size // 4) for size in demands.state_sizes)
+    registers = sum(ceil_divide(size, 4) for size in demands.state_sizes)
     most_rows = math.inf if along else _STATE_REGISTERS / max(registers, 1)
-    vector = _power_of_two(min(VECTOR_BYTES / densest if densest else 1, elements, most_rows))
+    vector = floor_power_of_two(min(VECTOR_BYTES / densest if densest else 1, elements, most_rows))
     if not along or len(loops.reduced) > 1:  # only a whole row may end in part of a vector
         vector = math.gcd(vector, inner.extent)
     loads = _BYTES_IN_FLIGHT / (vector * (densest or SLOT_BYTES))
-    batch = _power_of_two(min(elements / vector, loads, _MOST_LOADS))
+    batch = floor_power_of_two(min(elements / vector, loads, _MOST_LOADS))
     if demands.is_ordered:
         schedule, vector, batch = Schedule.DIRECT, 1, 1
 
@@ -165,8 +166,8 @@ def choose_grid(demands: Demands, loops: Loops, threading: Threading) -> Grid:
     length = math.prod(loop.extent for loop in loops.reduced)
     teams = rows // threading.rows
     batch_length = threading.batch * threading.positions
-    busy = _power_of_two(length / batch_length)  # with more threads, some have no whole batch
-    wanted = _power_of_two(_THREADS_TO_FILL / teams) if sweeps else busy
+    busy = floor_power_of_two(length / batch_length)  # with more threads, some have no whole batch
+    wanted = floor_power_of_two(_THREADS_TO_FILL / teams) if sweeps else busy
 
     match threading.layout.schedule:
         case Schedule.ALONG:
@@ -174,14 +175,15 @@ def choose_grid(demands: Demands, loops: Loops, threading: Threading) -> Grid:
             least = BLOCK if sweeps + writes_elements > 1 else WARP
             team = min(max(wanted, least), busy, BLOCK)
         case Schedule.ACROSS:
-            neighbours = min(_power_of_two(2 * (loops.kept[-1].extent // threading.rows) - 1), WARP)
+            columns = loops.kept[-1].extent // threading.rows
+            neighbours = min(ceil_power_of_two(max(columns, 1)), WARP)
             team = min(wanted, busy, BLOCK // neighbours)
         case _:
             team = wanted = 1
     chunks = max(min(wanted, busy // _BATCHES_PER_CHUNK if sweeps else busy) // team, 1)
     stride = team * batch_length
-    chunk_length = max(-(-length // (chunks * stride)), 1) * stride
-    chunks = max(-(-length // chunk_length), 1)
+    chunk_length = max(ceil_divide(length, chunks * stride), 1) * stride
+    chunks = max(ceil_divide(length, chunk_length), 1)
 
     def stage(number: int, team: int, blocks_per_row: int, *, side_by_side: bool) -> Stage:
         bits = team.bit_length() - 1
@@ -193,16 +195,11 @@ def choose_grid(demands: Demands, loops: Loops, threading: Threading) -> Grid:
             "chunks": chunks,
             "chunk_length": chunk_length,
         }
-        return Stage(-(-teams * team // BLOCK) * blocks_per_row, integers)
+        return Stage(ceil_divide(teams * team, BLOCK) * blocks_per_row, integers)
 
     along = threading.layout.schedule is Schedule.ALONG
     count = sweeps + 1 if chunks > 1 else 1
     stages = [stage(number, team, chunks, side_by_side=along) for number in range(count)]
     if count > 1 and not writes_elements:  # the last stage reads nothing but partial states
-        stages[-1] = stage(sweeps, min(_power_of_two(chunks), BLOCK), 1, side_by_side=True)
+        stages[-1] = stage(sweeps, min(floor_power_of_two(chunks), BLOCK), 1, side_by_side=True)
     return Grid(stages, (count > 1) * rows * chunks * len(demands.state_sizes) * SLOT_BYTES)
-
-
-def _power_of_two(most: float) -> int:
-    """The greatest that is no more than `most`, or else 1."""
-    return 1 << max(int(most), 1).bit_length() - 1

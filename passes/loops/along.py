@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve
 
 from anyfold import ir
+from anyfold.ir.counts import floor_power_of_two
 from anyfold.ir.writer import Index, over, plus, times
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Span
@@ -46,7 +47,7 @@ class Along(Panel):
 
     def stride(self, lanes: int) -> int:
         """How many positions a vector of about `lanes` covers: a power of two."""
-        return 1 << max(lanes * 3 // 2 // self.interleaved, 1).bit_length() - 1
+        return floor_power_of_two(lanes * 3 // 2 // self.interleaved)
 
     def slots(self, span: Span) -> Iterator[Index]:
         """Loop over the rows that are read one after another."""

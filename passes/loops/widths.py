@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from anyfold import ir
+from anyfold.ir.counts import floor_power_of_two
 from anyfold.passes.layout import inside, sweeps_in
 from anyfold.passes.partition import GRANULE
 
@@ -52,7 +53,7 @@ def lanes_for(held: Iterable[ir.Expr], computed: Sequence[ir.Expr], target: ir.T
         registers * target.vector_bytes // sum(sizes),
     )
     most = max(most, target.vector_bytes // max(sizes), fewest_lanes(computed, target))
-    return min(1 << most.bit_length() - 1, GRANULE)
+    return min(floor_power_of_two(most), GRANULE)
 
 
 def fewest_lanes(computed: Iterable[ir.Expr], target: ir.Target) -> int:

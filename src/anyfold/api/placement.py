@@ -10,6 +10,7 @@ from typing import NamedTuple
 from anyfold import ir
 from anyfold.api.kernels import Nest
 from anyfold.dtypes import DataType
+from anyfold.ir.counts import round_up
 from anyfold.ir.types import evaluate_dim
 from anyfold.passes.layout import Layout, Loops, Strided, classify, find_loops, memory_order
 
@@ -72,7 +73,7 @@ class Placer(ir.ExprFunctor):
     def reserve(self, size: int) -> int:
         """The offset of `size` bytes of the workspace."""
         offset = self.workspace_bytes
-        self.workspace_bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+        self.workspace_bytes += round_up(size, _ALIGNMENT)
         return offset
 
     def real(self, shape: Sequence[ir.Dim]) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from anyfold.ir.counts import ceil_divide
 from anyfold.ir.views import spell_out
 from anyfold.ops.blocks import PARTS, Storage
 
@@ -100,7 +101,7 @@ class Stored(NamedTuple):
                 return array.take(places[::every] // every, axis)
             first = places.start // every
             onward = array[*[slice(None)] * axis, first :: places.step]
-            return onward[*[slice(None)] * axis, : -(-len(places) // every)]
+            return onward[*[slice(None)] * axis, : ceil_divide(len(places), every)]
 
         arrays = list(self.arrays)
         arrays[0] = pick(arrays[0], 2 if axis == self.storage.packed_axis else 1)

@@ -11,6 +11,7 @@ from llvmlite import ir as ll
 
 from anyfold import dtypes
 from anyfold.dtypes import DataType
+from anyfold.ir.counts import floor_power_of_two
 
 Value: TypeAlias = Any
 LLVMType: TypeAlias = Any
@@ -28,11 +29,6 @@ def llvm_type(dtype: DataType, lanes: int = 1) -> LLVMType:
     """A float16 is held as its bits, lest LLVM call a helper for it that the JIT does not have."""
     floats = {dtypes.float32: ll.FloatType(), dtypes.float64: ll.DoubleType(), dtypes.bool_: I1}
     return vector_of(floats[dtype] if dtype in floats else ll.IntType(dtype.bits), lanes)
-
-
-def power_of_two(count: int) -> int:
-    """The least that is no less than `count`."""
-    return 1 << (count - 1).bit_length()
 
 
 def lanes_of(value: Value) -> int:
@@ -146,7 +142,7 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         """Vectors of one length, end to end."""
         if len(parts) == 1:
             return parts[0]
-        half = 1 << (len(parts) - 1).bit_length() - 1
+        half = floor_power_of_two(len(parts) - 1)
         first, second = self.concatenate(parts[:half]), self.concatenate(parts[half:])
         total = lanes_of(first) + lanes_of(second)
         return self.lanes(first, range(total), self.resize(second, lanes_of(first)))

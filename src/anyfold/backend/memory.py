@@ -19,10 +19,10 @@ from anyfold.backend.builder import (
     element_of,
     lanes_of,
     llvm_type,
-    power_of_two,
     vector_of,
 )
 from anyfold.dtypes import DataType
+from anyfold.ir.counts import ceil_divide, ceil_power_of_two
 
 _CACHE_LINE = 64
 _READ_DATA_INTO_ALL_CACHES = 0, 3, 1
@@ -93,7 +93,7 @@ def store_in_pieces(
 
 def _overlapping_loads(code: Builder, address: Value, vector: LLVMType, itemsize: int) -> Value:
     """A vector of an odd length, from its two ends. LLVM would load a piece for each set bit."""
-    count, half = vector.count, power_of_two(vector.count) // 2
+    count, half = vector.count, ceil_power_of_two(vector.count) // 2
     ends = (address, code.at(address, I64((count - half) * itemsize)))
     first, last = (code.load(end, typ=vector_of(vector.element, half), align=1) for end in ends)
     return code.lanes(first, [*range(half), *range(3 * half - count, 2 * half)], last)
@@ -127,7 +127,7 @@ def _masked_load(code: Builder, address: Value, vector: LLVMType, mask: Value) -
 
 def _load_bytes(code: Builder, address: Value, capacity: int, size: Value, itemsize: int) -> Value:
     """The first `size` bytes: whole words by a masked load, and the last few one by one."""
-    words = max(power_of_two(-(-capacity // 4)), 2)
+    words = max(ceil_power_of_two(ceil_divide(capacity, 4)), 2)
     whole = code.lshr(size, I64(2))
     mask = _lanes_below(code, words, whole)
     loaded = _masked_load(code, address, vector_of(I32, words), mask)

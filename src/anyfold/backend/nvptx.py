@@ -26,6 +26,7 @@ from anyfold.backend.builder import (
     vector_of,
 )
 from anyfold.backend.remainder import exact_remainder
+from anyfold.ir.counts import ceil_divide
 from anyfold.ir.gpu import WARP
 from anyfold.ir.writer import Writer
 
@@ -136,7 +137,8 @@ class _Generator(codegen.Generator):
     def visit_exchange(self, node: ir.Exchange) -> Value:
         """A shuffle moves 32 bits."""
         code, value, dtype = self.code, self(node.value), node.dtype
-        exact, words = ll.IntType(1 if dtype.is_bool else dtype.bits), -(-dtype.itemsize // 4)
+        exact = ll.IntType(1 if dtype.is_bool else dtype.bits)
+        words = ceil_divide(dtype.itemsize, 4)
         padded = code.zext(code.bitcast(value, exact), ll.IntType(32 * words))
         partner = code.trunc(self(node.bits), I32), I32(WARP - 1)
         received = [

@@ -13,6 +13,7 @@ import numpy as np
 
 from anyfold import ir
 from anyfold.ir import Expr
+from anyfold.ir.counts import ceil_power_of_two
 
 Entries: TypeAlias = np.ndarray[Any, Any]
 
@@ -100,7 +101,7 @@ def entry_reach(itemsize: int, target: ir.Target) -> int:
 
 def one_period(entries: Entries) -> Entries:
     """The fewest entries, a power of two, that give the table when they are repeated."""
-    padding = (1 << (len(entries) - 1).bit_length()) - len(entries)
+    padding = ceil_power_of_two(len(entries)) - len(entries)
     entries = np.append(entries, entries[-1:].repeat(padding))
     while (half := len(entries) // 2) and entries[:half].tobytes() == entries[half:].tobytes():
         entries = entries[:half]

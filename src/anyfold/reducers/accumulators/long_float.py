@@ -19,6 +19,7 @@ from anyfold.datatype.casts import has_spare_bits
 from anyfold.datatype.rounding import DEFAULT_MODE, refuse_nan, shift_right_rounded
 from anyfold.dtypes import DataType, float64, int64, uint64
 from anyfold.ir import Expr, Overflow, Rounding
+from anyfold.ir.counts import ceil_power_of_two
 from anyfold.reducers.results import is_finite, must_fit
 from anyfold.reducers.terms import magnitude
 
@@ -89,7 +90,7 @@ class LongFloat:
         shifted = [lows[0], *map(operator.or_, lows[1:], highs), highs[-1]]
 
         # Of places a period apart, at most one gets a digit. So they share the search for it.
-        period = 1 << (len(shifted) - 1).bit_length()
+        period = ceil_power_of_two(len(shifted))
         found = []
         for place in range(min(period, count)):
             source = (place - first) % period
