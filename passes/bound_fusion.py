@@ -17,8 +17,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from anyfold import ir
-from anyfold.passes.contents import all_nodes
-from anyfold.passes.sink_views import is_elementwise
+from anyfold.passes.contents import all_nodes, is_elementwise, outside_folds
 
 _MOST_LOOPS = 6  # that may compute one value; a layer norm of a softmax stays whole
 _CHEAP = 16  # the longest chain of operations that any number of loops may repeat
@@ -27,7 +26,7 @@ _CHEAP = 16  # the longest chain of operations that any number of loops may repe
 def bound_fusion(function: ir.Function) -> ir.Function:
     if sum(isinstance(node, ir.Reduce | ir.View) for node in all_nodes(function)) < _MOST_LOOPS:
         return function
-    nodes = list(ir.walk(function.body, lambda node: not isinstance(node, ir.Fold)))
+    nodes = list(outside_folds(function.body))
     result: ir.Function = _Cut(_cuts(nodes))(function)
     return result
 

@@ -11,13 +11,15 @@ needs it. Only the results of reductions over other rows go through memory.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from anyfold import ir
 from anyfold.ir.functor import deeply_recursive
 from anyfold.ir.views import rearrange
-from anyfold.passes.sink_views import apply_view, is_elementwise
+from anyfold.passes.contents import is_elementwise
+from anyfold.passes.sink_views import apply_view
+from anyfold.passes.tuples import flatten, nest_like
 
 Placement: TypeAlias = tuple[int | None, ...]
 """For each axis of a tensor, the axis of the nest that it runs along; None if its length is 1."""
@@ -60,22 +62,6 @@ def fuse(function: ir.Function) -> ir.Function:
     """Each result becomes a field of a Map, never shared with another result."""
     results = flatten(function.body)
     return ir.Function(function.params, nest_like(function.body, iter(_Fuser().compute(results))))
-
-
-def flatten(value: ir.Expr) -> list[ir.Expr]:
-    """The tensors in nested Tuples."""
-    if isinstance(value, ir.Tuple):
-        return [leaf for field in value.fields for leaf in flatten(field)]
-    return [value]
-
-
-def nest_like(
-    model: ir.Expr, leaves: Iterator[Any], make: Callable[[list[Any]], Any] = ir.Tuple
-) -> Any:
-    """The reverse of `flatten`."""
-    if isinstance(model, ir.Tuple):
-        return make([nest_like(field, leaves, make) for field in model.fields])
-    return next(leaves)
 
 
 @deeply_recursive

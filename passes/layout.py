@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from anyfold import ir
+from anyfold.passes.contents import outside_folds, sweeps_in
 
 SHORT = 8
 _GATHER_COST = SHORT + 2  # against a contiguous load
@@ -98,20 +99,11 @@ class Traits(NamedTuple):
         return Traits(order, indexed, splittable, rereads)
 
 
-def inside(root: ir.Node) -> Iterator[ir.Node]:
-    """The nodes of an expression, but not those of its folds."""
-    return ir.walk(root, lambda node: not isinstance(node, ir.Fold))
-
-
-def sweeps_in(root: ir.Node) -> list[ir.Sweep]:
-    return [node for node in inside(root) if isinstance(node, ir.Sweep)]
-
-
 def _uses_index(fold: ir.Fold) -> bool:
     indices, bodies = {fold.step.params[-1]}, fold.step.body
     if fold.tile is not None:
         indices, bodies = indices.union(fold.tile.params[-3:-1]), ir.Tuple([bodies, fold.tile.body])
-    return any(n in indices for n in inside(bodies))
+    return any(n in indices for n in outside_folds(bodies))
 
 
 def memory_order(rank: int, operands: Sequence[Strided]) -> list[int]:

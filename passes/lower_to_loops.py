@@ -20,7 +20,8 @@ from attrs import evolve
 
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, plus, times
-from anyfold.passes.layout import Layout, Schedule, Traits, sweeps_in
+from anyfold.passes.contents import sweeps_in
+from anyfold.passes.layout import Layout, Schedule, Traits
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.across import Across
 from anyfold.passes.loops.along import Along

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 
 from anyfold import dtypes, ir
 from anyfold.passes.loops.along import LONGEST_LANE_TILE
+from anyfold.passes.tuples import FieldPicker
 
 _MOST_FIELDS = 64  # of a joined state; more would only spill
 
@@ -48,17 +49,13 @@ def _siblings(body: ir.Expr) -> list[list[ir.Sweep]]:
     return [group for groups in levels.values() for group in groups if len(group) > 1]
 
 
-class _Join(ir.ExprMutator):
+class _Join(FieldPicker):
     def __init__(self, groups: list[list[ir.Sweep]], product: Callable[..., ir.Fold]) -> None:
         self.product = product
         self.groups = {sweep: group for group in groups for sweep in group}
 
     def visit_fold(self, node: ir.Fold) -> ir.Fold:
         return node
-
-    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
-        field: ir.Expr = self(node.tuple_value)[node.index]
-        return field
 
     def visit_sweep(self, node: ir.Sweep) -> ir.Expr:
         if (group := self.groups.get(node)) is None:

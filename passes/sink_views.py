@@ -15,28 +15,10 @@ from typing import Any, TypeAlias, TypeGuard
 
 from anyfold import ir
 from anyfold.ir.views import rearrange
-from anyfold.passes.contents import contains
+from anyfold.passes.contents import contains, is_elementwise
 
 _MOST_CHAINS = 16
 _LONGEST_CHAIN = 8
-
-_ELEMENTWISE = (
-    ir.Binary,
-    ir.Cast,
-    ir.Reinterpret,
-    ir.Select,
-    ir.Intrinsic,
-    ir.ExternCall,
-    ir.Lookup,
-    ir.Check,
-    ir.IntImm,
-    ir.FloatImm,
-    ir.Extreme,
-)
-
-
-def is_elementwise(node: ir.Node) -> bool:
-    return isinstance(node, _ELEMENTWISE)
 
 
 _Chain: TypeAlias = tuple[ir.View, ...]

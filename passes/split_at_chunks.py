@@ -19,9 +19,9 @@ from typing import NamedTuple, TypeAlias
 from anyfold import dtypes, ir
 from anyfold.ir.dimensions import dimension_names, own_dimension_names, rebuild
 from anyfold.ir.views import rearrange
-from anyfold.passes.fuse import flatten
+from anyfold.passes.contents import is_elementwise, outside_folds
 from anyfold.passes.simplify import simplify
-from anyfold.passes.sink_views import is_elementwise
+from anyfold.passes.tuples import FieldPicker, flatten
 
 
 class Field(NamedTuple):
@@ -50,13 +50,9 @@ class Stage(NamedTuple):
     merge: ir.Function | None = None
 
 
-def _outside_folds(root: ir.Expr) -> Iterator[ir.Node]:
-    return ir.walk(root, lambda node: not isinstance(node, ir.Fold))
-
-
 def _tensors(root: ir.Expr) -> list[ir.Expr]:
     """The tensor expressions under `root`, children first."""
-    return [node for node in _outside_folds(root) if isinstance(node, ir.Expr)]
+    return [node for node in outside_folds(root) if isinstance(node, ir.Expr)]
 
 
 def _operands(node: ir.Expr) -> list[ir.Expr]:
@@ -188,7 +184,7 @@ def _merge(folds: Sequence[ir.Fold], states: Sequence[ir.Var]) -> ir.Function:
     return ir.Function([*states, *others], ir.Tuple(fields))
 
 
-class _Localise(ir.ExprMutator):
+class _Localise(FieldPicker):
     """Rewrites expressions so that on a chunk they give their part of the whole."""
 
     def __init__(self, cut: Collection[ir.Dim]) -> None:
@@ -197,7 +193,7 @@ class _Localise(ir.ExprMutator):
         self.start = functools.cache(lambda dim: ir.Var("start", ir.TensorType((dim,), "int64")))
 
     def stage(self, values: Sequence[ir.Expr]) -> Stage:
-        nodes = list(_outside_folds(ir.Tuple(values)))
+        nodes = list(outside_folds(ir.Tuple(values)))
         params = [node for node in nodes if isinstance(node, ir.Var) and node in self.inputs]
         names = list(dict.fromkeys(name for node in nodes for name in own_dimension_names(node)))
         function = ir.Function([*params, *map(self.start, names)], ir.Tuple(values))
@@ -209,10 +205,6 @@ class _Localise(ir.ExprMutator):
 
     def visit_fold(self, node: ir.Fold) -> ir.Fold:
         return node
-
-    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
-        field: ir.Expr = self(node.tuple_value)[node.index]
-        return field
 
     def visit_extent(self, node: ir.Extent) -> ir.Expr:
         extent = ir.Var("extent", dtypes.int64)

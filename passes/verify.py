@@ -6,8 +6,7 @@ from anyfold import dtypes, ir
 from anyfold.ir.gpu import Exchange
 from anyfold.ir.node import blame
 from anyfold.ir.scopes import Dependencies
-from anyfold.passes.contents import all_nodes, instances
-from anyfold.passes.sink_views import is_elementwise
+from anyfold.passes.contents import all_nodes, instances, is_elementwise
 
 _BOTH_LEVELS = (ir.Var, ir.Tuple, ir.TupleGetItem)  # and the elementwise operations
 _TENSOR_LEVEL = (ir.Function, ir.Reduce, ir.Sweep, ir.Map, ir.View, ir.Iota, ir.Extent, ir.Retry)

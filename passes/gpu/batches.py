@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from anyfold import ir
 from anyfold.ir.writer import Writer
+from anyfold.passes.tuples import FieldPicker
 
 
 class Element(NamedTuple):
@@ -41,15 +42,7 @@ def _runs(batch: Sequence[Element], length: int) -> Iterator[list[Element]]:
     yield run
 
 
-class Swept(ir.ExprMutator):
-    """Replaces each Sweep that it is told to `remember` by the fields of its state."""
-
-    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
-        field: ir.Expr = self(node.tuple_value)[node.index]
-        return field
-
-
-class _Tile(Swept):
+class _Tile(FieldPicker):
     """The body of a tile, with each Sweep in it replaced by its state over `run`."""
 
     def __init__(

@@ -21,13 +21,15 @@ from collections.abc import Iterator, Sequence
 from anyfold import dtypes, ir
 from anyfold.ir.gpu import BLOCK
 from anyfold.ir.writer import Index, over, plus, times
-from anyfold.passes.gpu.batches import Element, Swept, take_batch
+from anyfold.passes.contents import sweeps_in
+from anyfold.passes.gpu.batches import Element, take_batch
 from anyfold.passes.gpu.schedule import SLOT_BYTES, Threading
 from anyfold.passes.gpu.teams import Registers, Team
 from anyfold.passes.gpu.vectors import Vector
-from anyfold.passes.layout import Schedule, Traits, sweeps_in
+from anyfold.passes.layout import Schedule, Traits
 from anyfold.passes.loops.frame import Frame, Span
 from anyfold.passes.loops.rows import Row
+from anyfold.passes.tuples import FieldPicker
 
 
 def lower_to_threads(nest: ir.Map, threading: Threading, target: ir.Target) -> ir.Procedure:
@@ -45,7 +47,8 @@ class _Kernel:
         self.team = team = Team(
             code, self.thread, frame.integer("lowest_team_bit"), frame.integer("team_bits")
         )
-        self.swept = [Swept() for _ in range(threading.rows)]  # one for each of the thread's rows
+        # For each of the thread's rows, what replaces a Sweep that has run by its state.
+        self.swept = [FieldPicker() for _ in range(threading.rows)]
 
         panel, self.chunk = frame.unravel(self.block, [0, frame.integer("blocks_per_row")])
         *sheets, columns = frame.kept_extents

@@ -15,7 +15,8 @@ from typing import NamedTuple
 from anyfold import ir
 from anyfold.ir.counts import ceil_divide, ceil_power_of_two, floor_power_of_two
 from anyfold.ir.gpu import BLOCK, BLOCK_BITS, WARP
-from anyfold.passes.layout import Access, Layout, Loop, Loops, Schedule, Strided, Traits, sweeps_in
+from anyfold.passes.contents import sweeps_in
+from anyfold.passes.layout import Access, Layout, Loop, Loops, Schedule, Strided, Traits
 from anyfold.passes.loops import widths
 from anyfold.passes.partition import loop_arguments
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from anyfold import ir
 from anyfold.ir.writer import Index, plus
-from anyfold.passes.layout import sweeps_in
+from anyfold.passes.contents import sweeps_in
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Span
 from anyfold.passes.loops.panel import Panel

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 
 from anyfold import ir
 from anyfold.ir.writer import Index, plus
-from anyfold.passes.layout import SHORT, sweeps_in
+from anyfold.passes.contents import sweeps_in
+from anyfold.passes.layout import SHORT
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
 from anyfold.passes.loops.panel import Panel

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from anyfold import ir
 from anyfold.ir.writer import Index, plus, times
-from anyfold.passes.layout import inside
+from anyfold.passes.contents import outside_folds
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame
 from anyfold.passes.loops.rows import Row, Rows
@@ -28,7 +28,7 @@ class Panel(Rows):
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
         lanes = widths.modest_lanes(self.frame.target)
-        nodes = list(inside(ir.Tuple(values)))
+        nodes = list(outside_folds(ir.Tuple(values)))
         if any(isinstance(n, ir.Check | ir.ExternCall) or n in self.frame.operands for n in nodes):
             yield from self.each_real(lanes)
         else:  # nothing but cells, which are padded

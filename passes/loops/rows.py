@@ -17,6 +17,7 @@ from anyfold.dtypes import DataType
 from anyfold.ir.writer import Index, plus, times
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
+from anyfold.passes.tuples import FieldPicker
 
 _PAIRWISE_LEVELS = 64
 _LONGEST_UNROLLED = 256  # operations a step; LLVM's time grows faster than a block's length
@@ -233,7 +234,7 @@ class _Read(ir.ExprMutator):
         return frame.native_order(variable, self.row.read(variable, self.counters))
 
 
-class _RunSweeps(ir.ExprMutator):
+class _RunSweeps(FieldPicker):
     def __init__(self, rows: Rows, span: Span, parked: Mapping[ir.Expr, int]) -> None:
         self.rows, self.span, self.parked = rows, span, parked
 
@@ -253,10 +254,6 @@ class _RunSweeps(ir.ExprMutator):
         state = self.rows.sweep(sweep.fold, elements, self.span, start)
         self.span = evolve(self.span, is_reread=True)
         return ir.Tuple(state)
-
-    def visit_tuple_get_item(self, node: ir.TupleGetItem) -> ir.Expr:
-        field: ir.Expr = self(node.tuple_value)[node.index]
-        return field
 
 
 class _FindInvariants(ir.ExprFunctor):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from anyfold import ir
 from anyfold.ir.counts import floor_power_of_two
-from anyfold.passes.layout import inside, sweeps_in
+from anyfold.passes.contents import outside_folds, sweeps_in
 from anyfold.passes.partition import GRANULE
 
 _ACCUMULATORS = 4
@@ -20,7 +20,7 @@ _BUSY = 48  # with this many operations a round, fewer accumulators keep the pro
 def operations(values: Iterable[ir.Expr]) -> list[ir.Expr]:
     """The nodes that cost an instruction or more."""
     costly = ir.Binary | ir.Cast | ir.Select | ir.Intrinsic | ir.Lookup | ir.ExternCall
-    return [node for node in inside(ir.Tuple(list(values))) if isinstance(node, costly)]
+    return [node for node in outside_folds(ir.Tuple(list(values))) if isinstance(node, costly)]
 
 
 def innermost(

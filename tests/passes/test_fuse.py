@@ -7,7 +7,7 @@ import pytest
 
 import anyfold as af
 from anyfold import ir
-from anyfold.passes.layout import sweeps_in
+from anyfold.passes.contents import sweeps_in
 
 
 def softmax(x):

@@ -15,9 +15,9 @@ from anyfold.api.program import Geometry, Program
 from anyfold.api.tensor import Tensor
 from anyfold.dtypes import DataType
 from anyfold.ir.gpu import BLOCK
-from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.gpu.schedule import SLOT_BYTES
 from anyfold.passes.layout import Strided
+from anyfold.passes.tuples import flatten, nest_like
 from anyfold.runtime.cuda import driver
 
 _STATUS_BYTES = 4

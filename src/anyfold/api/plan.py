@@ -14,9 +14,9 @@ from anyfold.api.kernels import MachineKernel, machine_kernel
 from anyfold.api.placement import WORKSPACE, Launch, Placer
 from anyfold.api.tensor import Tensor, numpy_dtype
 from anyfold.dtypes import DataType
-from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.layout import Strided
 from anyfold.passes.partition import arguments, partition
+from anyfold.passes.tuples import flatten, nest_like
 from anyfold.runtime import jit, pool
 from anyfold.runtime.launcher import Output, Runner, Step, pack, require_addressable
 

@@ -14,10 +14,11 @@ from anyfold.api.placement import WORKSPACE, Placer
 from anyfold.api.plan import Plan
 from anyfold.backend.machine import compiling
 from anyfold.interpreter import Interpreter
-from anyfold.passes.fuse import flatten, nest_like
+from anyfold.passes.contents import outside_folds
 from anyfold.passes.layout import Strided
 from anyfold.passes.pipeline import Pass, Stages, run_passes, tensor_passes, typing_passes
 from anyfold.passes.specialise import bind_dimensions
+from anyfold.passes.tuples import flatten, nest_like
 from anyfold.runtime import cache
 from anyfold.runtime.fingerprint import fingerprint
 
@@ -71,7 +72,7 @@ class _Variant:
     """The hopeful or the careful form of a program: all that planning needs, and little more."""
 
     def __init__(self, typed: ir.Function, fused: ir.Function) -> None:
-        nodes = ir.walk(typed.body, lambda node: not isinstance(node, ir.Fold))
+        nodes = outside_folds(typed.body)
         self.shape_checks = [(n.condition, n.error) for n in nodes if _checks_only_shapes(n)]
         self.declared, self.returned = typed.params, _placeholder(typed.body)
         outline = _Outline()

@@ -25,9 +25,9 @@ from anyfold.api.results import Results, map_nested
 from anyfold.api.tensor import Argument
 from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.ir.types import evaluate_dim
-from anyfold.passes.fuse import flatten, nest_like
 from anyfold.passes.specialise import bind_dimensions
 from anyfold.passes.split_at_chunks import Field, Input, Stage, match_dimensions, split_at_chunks
+from anyfold.passes.tuples import flatten, nest_like
 
 _SPLITS_KEPT = 256
 
