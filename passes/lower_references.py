@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anyfold import ir
+from anyfold.ir.effects import EffectFunctor
 from anyfold.ir.node import blame
 from anyfold.passes.contents import contains
 from anyfold.passes.inline import Inliner
@@ -27,40 +28,21 @@ def lower_references(function: ir.Function) -> ir.Function:
     return _Lowering.run(function) if has_references else function
 
 
-class _Lowering(Inliner):
-    """Cells are numbered as they are made, so a node's own cells are those from some number on."""
+class _Lowering(EffectFunctor, Inliner):
+    """Keeps what each cell holds as an expression, under the cell's number."""
 
     def __init__(self, root: ir.Function) -> None:
         super().__init__(root)
         self.cells: list[ir.Expr] = []
         self.overwritten: dict[int, ir.Expr] = {}  # what cells held when the current arm began
         self.first_reachable = 0  # a Fold's functions cannot reach the cells outside them
-        # The oldest cells that the current node has read, and has written.
-        self.oldest_read = self.oldest_written = math.inf
-        # Results that hold until the next write, and the oldest cell that each depends on.
-        self.readings: dict[Any, tuple[Any, float]] = {}
 
-    def __call__(self, node: Any, *args: Any) -> Any:
-        """Remember a result only for as long as visiting the node again would give the same."""
-        key = self.frame_of(node), id(node)
-        if key in self.readings:
-            result, oldest = self.readings[key]
-            self.oldest_read = min(self.oldest_read, oldest)
-            return result
-        first_own, read, written = len(self.cells), self.oldest_read, self.oldest_written
-        self.oldest_read = self.oldest_written = math.inf
-        result = super().__call__(node)
-        if self.oldest_written < first_own or (len(self.cells) > first_own and _may_refer(result)):
-            self.forget(node)
-        elif self.oldest_read < first_own:
-            self.forget(node)
-            self.readings[key] = result, self.oldest_read
-        self.oldest_read = min(self.oldest_read, read)
-        self.oldest_written = min(self.oldest_written, written)
-        return result
+    def may_hold_cell(self, node: ir.Node, result: ir.Node) -> bool:
+        parts = ir.walk(result.type) if isinstance(result, ir.Expr) else ()
+        return any(isinstance(part, ir.RefType | ir.FuncType) for part in parts)
 
     def operand(self, node: ir.Node) -> Any:
-        first_own, written = len(self.cells), self.oldest_written
+        first_own, written = self.cells_made, self.oldest_written
         self.oldest_written = math.inf
         result = super().operand(node)
         if self.oldest_written < first_own:
@@ -73,7 +55,7 @@ class _Lowering(Inliner):
         return result
 
     def keep(self, function: ir.Function) -> ir.Function:
-        outer, self.first_reachable = self.first_reachable, len(self.cells)
+        outer, self.first_reachable = self.first_reachable, self.cells_made
         result = super().keep(function)
         self.first_reachable = outer
         return result
@@ -81,19 +63,18 @@ class _Lowering(Inliner):
     def store(self, cell: int, value: ir.Expr) -> ir.Expr:
         self.overwritten.setdefault(cell, self.load(cell))
         self.cells[cell] = value
-        self.oldest_written = min(self.oldest_written, cell)
-        self.readings.clear()
+        self.note_write(cell)
         return ir.Tuple(())
 
     def load(self, cell: int) -> ir.Expr:
         if cell < self.first_reachable:
             raise ir.IRTypeError("a reducer cannot use a reference that was made outside it")
-        self.oldest_read = min(self.oldest_read, cell)
+        self.note_read(cell)
         return self.cells[cell]
 
     def rehearse(self, action: Callable[[], Any]) -> tuple[Any, dict[int, ir.Expr]]:
         """The result of `action` and what it wrote to older cells, which is then undone."""
-        outer, self.overwritten, first_own = self.overwritten, {}, len(self.cells)
+        outer, self.overwritten, first_own = self.overwritten, {}, self.cells_made
         result = action()
         undo = {cell: old for cell, old in self.overwritten.items() if cell < first_own}
         writes = {cell: self.cells[cell] for cell in undo}
@@ -122,7 +103,7 @@ class _Lowering(Inliner):
 
     def visit_ref_create(self, node: Any) -> ir.Expr:
         self.cells.append(self.operand(node.value))
-        return self.only(node.type, len(self.cells) - 1)
+        return self.only(node.type, self.number_new_cell())
 
     def visit_ref_read(self, node: ir.RefRead) -> ir.Expr:
         return self.dispatch(self.operand(node.ref), self.load)
@@ -130,9 +111,3 @@ class _Lowering(Inliner):
     def visit_ref_write(self, node: ir.RefWrite) -> ir.Expr:
         ref, value = self.operand(node.ref), self.operand(node.value)
         return self.dispatch(ref, lambda cell: self.store(cell, value))
-
-
-def _may_refer(value: ir.Node) -> bool:
-    """Whether a value can carry a reference away with it."""
-    parts = ir.walk(value.type) if isinstance(value, ir.Expr) else ()
-    return any(isinstance(part, ir.RefType | ir.FuncType) for part in parts)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from attrs import define, frozen
@@ -13,8 +11,9 @@ from attrs import define, frozen
 from anyfold import ir
 from anyfold.interpreter.programs import Interpreter
 from anyfold.ir.dimensions import dimension_names
+from anyfold.ir.effects import EffectFunctor
 from anyfold.ir.evaluate import Values
-from anyfold.ir.scopes import Frame, ScopedFunctor
+from anyfold.ir.scopes import Frame
 from anyfold.ir.types import evaluate_dim
 
 _LANGUAGE = (ir.Let, ir.Call, ir.If, ir.Match, ir.Constructor, ir.RefCreate, ir.Deferred)
@@ -63,35 +62,16 @@ class Cell:
     value: Values
 
 
-class _LanguageInterpreter(ScopedFunctor, Interpreter):
+class _LanguageInterpreter(EffectFunctor, Interpreter):
     def __init__(
         self, root: ir.Function, bindings: Mapping[ir.Var, Values], lengths: Mapping[str, int]
     ) -> None:
         Interpreter.__init__(self, {}, lengths)
-        ScopedFunctor.__init__(self, root)
+        EffectFunctor.__init__(self, root)
         self.frame.values = {**bindings, **lengths}
-        self.cells = 0  # how many have been made; a node's own are those from some number on
-        self.oldest_read = self.oldest_written = math.inf
-        self.readings: dict[Any, tuple[Values, float]] = {}  # results that hold until a write
 
-    def __call__(self, node: Any, *args: Any) -> Any:
-        """Remember a result only for as long as reaching the node again would give the same."""
-        key = self.frame_of(node), id(node)
-        if key in self.readings:
-            self.oldest_read = min(self.oldest_read, self.readings[key][1])
-            return self.readings[key][0]
-        first_own, read, written = self.cells, self.oldest_read, self.oldest_written
-        self.oldest_read = self.oldest_written = math.inf
-        result = super().__call__(node)
-        may_hold_cell = not isinstance(node.type, ir.TensorType | ir.PrimType)
-        if self.oldest_written < first_own or (self.cells > first_own and may_hold_cell):
-            self.forget(node)
-        elif self.oldest_read < first_own:
-            self.forget(node)
-            self.readings[key] = result, self.oldest_read
-        self.oldest_read = min(self.oldest_read, read)
-        self.oldest_written = min(self.oldest_written, written)
-        return result
+    def may_hold_cell(self, node: ir.Expr, result: Values) -> bool:
+        return not isinstance(node.type, ir.TensorType | ir.PrimType)
 
     def real_shape(self, shape: Sequence[ir.Dim]) -> tuple[int, ...]:
         lengths = {name: self.lookup(name) for name in dimension_names(ir.Iota(shape))}
@@ -156,19 +136,17 @@ class _LanguageInterpreter(ScopedFunctor, Interpreter):
 
     def visit_ref_create(self, node: ir.RefCreate) -> Values:
         value = self(node.value)
-        self.cells += 1
-        return Cell(self.cells - 1, value)
+        return Cell(self.number_new_cell(), value)
 
     def visit_ref_read(self, node: ir.RefRead) -> Values:
         cell = self(node.ref)
-        self.oldest_read = min(self.oldest_read, cell.number)
+        self.note_read(cell.number)
         return cell.value
 
     def visit_ref_write(self, node: ir.RefWrite) -> Values:
         cell = self(node.ref)
         cell.value = self(node.value)
-        self.oldest_written = min(self.oldest_written, cell.number)
-        self.readings.clear()
+        self.note_write(cell.number)
         return ()
 
     def visit_constructor(self, node: ir.Constructor) -> Values:
