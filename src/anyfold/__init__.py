@@ -7,7 +7,6 @@ from anyfold import datatype, dtypes, formats, ir
 from anyfold.api.bits import bits, from_bits
 from anyfold.api.casts import cast
 from anyfold.api.checkpoints import load_safetensors, save_safetensors
-from anyfold.api.compiled import Kernel
 from anyfold.api.devices import Device, device_of
 from anyfold.api.functions import (
     absmax,
@@ -31,6 +30,7 @@ from anyfold.api.functions import (
     sum,
     var,
 )
+from anyfold.api.inspection import Kernel
 from anyfold.api.jit import Compiled, compile, jit
 from anyfold.api.tensor import Tensor
 from anyfold.backend.machine import host_target

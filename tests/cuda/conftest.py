@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from anyfold import datatype
-from anyfold.api import gpu_kernels
+from anyfold.api.gpu import kernels as gpu_kernels
 from anyfold.runtime.cuda import driver as real_driver
 from tests.cuda import simulated
 

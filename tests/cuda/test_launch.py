@@ -13,7 +13,7 @@ import pytest
 
 import anyfold as af
 from anyfold import datatype
-from anyfold.api import gpu_kernels
+from anyfold.api.gpu import kernels as gpu_kernels
 from anyfold.runtime.cuda import dlpack
 from anyfold.runtime.cuda.driver import CudaError, bindings
 from tests.cuda import simulated

@@ -12,7 +12,7 @@ import numpy as np
 import anyfold  # for `cast`, which is built on this module and so is reached at call time
 from anyfold import dtypes
 from anyfold.api.dask import is_dask
-from anyfold.api.gpu_arrays import GpuArray
+from anyfold.api.gpu.arrays import GpuArray
 from anyfold.api.operands import as_operand, codes_of, format_of
 from anyfold.api.pytorch import is_torch, to_torch
 from anyfold.api.stored import Array, Stored

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anyfold import ir, ops
-from anyfold.api.compiled import Specialiser, with_shortcuts
 from anyfold.api.dask import is_dask, unmasked
 from anyfold.api.outputs import deliver, formats_of
 from anyfold.api.parameters import Signature, trace
+from anyfold.api.specialiser import Specialiser, with_shortcuts
 from anyfold.ops.reductions import Axis, Reduction
 from anyfold.runtime.shortcuts import Call
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from anyfold import dtypes, ir, ops
 from anyfold.api.calls import prepare
-from anyfold.api.compiled import with_shortcuts
 from anyfold.api.dask import is_dask
 from anyfold.api.jit import jit
 from anyfold.api.operands import as_operand, codes_of, format_of, is_array
+from anyfold.api.specialiser import with_shortcuts
 from anyfold.api.tensor import values_of
 from anyfold.dtypes import DTypeLike
 from anyfold.formats import Block

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from anyfold import ir
-from anyfold.api.gpu_arrays import GpuArray, Place
+from anyfold.api.gpu.arrays import GpuArray, Place
 from anyfold.api.operands import as_operand
 from anyfold.api.program import Geometry
 from anyfold.backend import nvptx

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from anyfold import ops
 from anyfold.api.calls import call_product, call_reduction
-from anyfold.api.signatures import (
+from anyfold.api.keywords import (
     Averaging,
     Choosing,
     Common,

@@ -12,9 +12,11 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from anyfold import dtypes, ir
-from anyfold.api.compiled import Kernel, Specialiser, describe, geometries, then, with_shortcuts
+from anyfold.api.arguments import describe, geometries
+from anyfold.api.inspection import Kernel
 from anyfold.api.parameters import Signature, Weak, trace
 from anyfold.api.results import Results
+from anyfold.api.specialiser import Specialiser, then, with_shortcuts
 from anyfold.api.tensor import Argument
 from anyfold.dtypes import DataType
 from anyfold.ir.operands import in_format

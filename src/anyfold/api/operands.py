@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyfold import dtypes
-from anyfold.api.gpu_arrays import on_gpu
+from anyfold.api.gpu.arrays import on_gpu
 from anyfold.api.pytorch import from_torch, is_torch
 from anyfold.api.stored import Array
 from anyfold.api.tensor import Tensor

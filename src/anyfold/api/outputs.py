@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyfold.api.devices import check_same_place
-from anyfold.api.gpu_arrays import GpuArray
+from anyfold.api.gpu.arrays import GpuArray
 from anyfold.api.operands import as_operand, codes_of, format_of, is_array
 
 

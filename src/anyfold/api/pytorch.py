@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anyfold import dtypes
-from anyfold.api.gpu_arrays import on_gpu
+from anyfold.api.gpu.arrays import on_gpu
 from anyfold.api.stored import Array, Stored
 from anyfold.api.tensor import Tensor
 from anyfold.dtypes import DataType

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 import anyfold  # for `cast`, which returns Tensors and so is reached at call time
 from anyfold import dtypes
-from anyfold.api.gpu_arrays import GpuArray, on_gpu
+from anyfold.api.gpu.arrays import GpuArray, on_gpu
 from anyfold.api.stored import Array, CutError, Stored
 from anyfold.dtypes import DataType, DTypeLike
 from anyfold.formats import Block

@@ -16,7 +16,7 @@ from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
 from anyfold import ir
-from anyfold.api.compiled import describe
+from anyfold.api.arguments import describe
 from anyfold.api.dask import is_dask
 from anyfold.api.dask.codes import as_chunk, as_lazy, chunk_dtype, format_of, presented
 from anyfold.api.dask.tasks import Merge, Portable, Reader, read_chunk, result_chunk, run_stage

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from anyfold import dtypes, ir
-from anyfold.api import gpu_kernels
 from anyfold.api.devices import Site
-from anyfold.api.gpu_arrays import GpuArray, on_gpu
+from anyfold.api.gpu import kernels as gpu_kernels
+from anyfold.api.gpu.arrays import GpuArray, on_gpu
 from anyfold.api.placement import WORKSPACE, Launch
 from anyfold.api.program import Geometry, Program
 from anyfold.api.tensor import Tensor
