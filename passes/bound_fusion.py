@@ -24,6 +24,7 @@ _CHEAP = 16  # the longest chain of operations that any number of loops may repe
 
 
 def bound_fusion(function: ir.Function) -> ir.Function:
+    """Expects views that have been sunk, or the cuts would be moved."""
     if sum(isinstance(node, ir.Reduce | ir.View) for node in all_nodes(function)) < _MOST_LOOPS:
         return function
     nodes = list(outside_folds(function.body))

@@ -13,11 +13,13 @@ from anyfold import ir
 
 
 def hope_for_the_best(function: ir.Function) -> ir.Function:
+    """The variant that runs first: each Retry gives its fast value, or reports RETRY."""
     result: ir.Function = _Hopeful()(function)
     return result
 
 
 def prepare_for_the_worst(function: ir.Function) -> ir.Function:
+    """The variant that runs after a RETRY: each Retry computes both values, and chooses."""
     result: ir.Function = _Careful()(function)
     return result
 

@@ -26,6 +26,8 @@ Placement: TypeAlias = tuple[int | None, ...]
 
 
 class Space(NamedTuple):
+    """What a nest loops over. A row spans `axes`, or each `run` along the one axis."""
+
     shape: ir.Shape
     axes: tuple[int, ...]
     run: int = 0

@@ -69,6 +69,8 @@ class Access(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """All that a kernel is specialised on, besides its scalar code and its target."""
+
     schedule: Schedule
     kept_loops: int
     accesses: tuple[Access, ...]

@@ -1,4 +1,4 @@
-"""Turn the values of data types into tuples, and matches into Ifs.
+"""Turn the values of algebraic data types into tuples, and matches into Ifs.
 
 A value becomes its constructor's number, and then a tuple of fields for every constructor. The
 fields of the other constructors hold zeros.

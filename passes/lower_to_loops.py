@@ -39,6 +39,8 @@ _PARTIAL_BYTES = 8  # the room for each field of a partial state
 
 
 class Lowered(NamedTuple):
+    """A kernel, and what a plan needs to know in order to cut its work into tasks."""
+
     procedure: ir.Procedure
     widest_panel: int
     partial_bytes: int  # for each row of each task
@@ -46,6 +48,7 @@ class Lowered(NamedTuple):
 
 
 def lower_to_loops(nest: ir.Map, layout: Layout, target: ir.Target) -> Lowered:
+    """The kernel of `nest`, with the widest panel whose states fit the stack."""
     sizes = [param.dtype.itemsize for param in nest.function.params]
     widest, narrowest = {
         Schedule.ALONG: (PANEL_GRANULE, layout.interleaved),

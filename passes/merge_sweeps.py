@@ -20,6 +20,7 @@ _MOST_FIELDS = 64  # of a joined state; more would only spill
 
 
 def merge_sweeps(function: ir.Function) -> ir.Function:
+    """Expects a fused program. Sweeps whose order is fixed stay apart."""
     result: ir.Function = _MergeSweeps()(function)
     return result
 

@@ -31,6 +31,8 @@ _LONGEST_TASK = 1 << 26  # in elements; threads look for interrupts between task
 
 
 class Partition(NamedTuple):
+    """How a nest is cut. There is one task for each panel and chunk."""
+
     panels: int  # in all
     panel_width: int
     chunks: int  # a power of two

@@ -20,6 +20,7 @@ _SHARED = (ir.Expr, ir.Fold)
 
 
 def simplify(function: ir.Function) -> ir.Function:
+    """A smaller function with the same results. It suits a program before or after fusion."""
     result: ir.Function = _Simplify()(function)
     return result
 

@@ -26,6 +26,7 @@ _Chain: TypeAlias = tuple[ir.View, ...]
 
 
 def sink_views(function: ir.Function) -> ir.Function:
+    """Expects plain tensor expressions, as the front passes leave them."""
     if not contains(function, ir.View):
         return function
     nodes = list(ir.walk(function.body, lambda node: not isinstance(node, ir.Fold | ir.Function)))

@@ -22,6 +22,7 @@ from anyfold.passes.layout import SHORT
 
 
 def vectorise(procedure: ir.Procedure) -> ir.Procedure:
+    """`procedure` with no Lanes loop left."""
     result: ir.Procedure = _FindLanes()(procedure)
     return result
 

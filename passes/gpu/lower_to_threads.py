@@ -33,6 +33,7 @@ from anyfold.passes.tuples import FieldPicker
 
 
 def lower_to_threads(nest: ir.Map, threading: Threading, target: ir.Target) -> ir.Procedure:
+    """The kernel that every thread runs for `nest`."""
     return _Kernel(nest, threading, target).write()
 
 

@@ -16,6 +16,7 @@ from anyfold.dtypes import DataType
 
 
 def as_operand(value: Any) -> Array | Tensor:
+    """Any array-like value as an array or a Tensor, with no copy where it has memory."""
     if type(value) is np.ndarray or isinstance(value, Tensor):
         return value
     if is_torch(value):

@@ -29,6 +29,7 @@ Signature: TypeAlias = tuple[Parameter, ...]
 
 
 def signature_of(arguments: Sequence[Argument]) -> Signature:
+    """What a program is specialised on: formats, ranks, and which lengths are 1 or equal."""
     parameters, names = [], dict[tuple[int, int], str]()
     for position, (form, held, shape, *_) in enumerate(arguments):
         # Axes that broadcasting will match share a name, which lets their loops fuse.

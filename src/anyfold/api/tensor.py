@@ -100,14 +100,17 @@ class Tensor:
 
     @property
     def stored(self) -> Stored:
+        """The arrays behind the values, and how they are laid out."""
         return self._stored or Stored(Storage(self.argument[0]), self.argument[2], self.arrays)
 
     @property
     def dtype(self) -> DataType:
+        """The format of the values, not that of their codes."""
         return self.stored.storage.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the values. Packed codes have a smaller one."""
         return self.stored.shape
 
     @property
@@ -183,6 +186,7 @@ class Tensor:
         return Tensor(of_codes(anyfold.bits(self.astype(self.dtype))), self.dtype)  # unpacked
 
     def copy(self) -> Tensor:
+        """The same values, in memory of their own."""
         return Tensor.of(self.stored._replace(arrays=tuple(x.copy() for x in self.stored.arrays)))
 
     def __deepcopy__(self, memo: Any) -> Tensor:
@@ -204,6 +208,7 @@ class Tensor:
         return np.asarray(on_gpu(decoded) or decoded, dtype)
 
     def tolist(self) -> Any:
+        """The exact values, as nested lists of Python numbers."""
         return np.asarray(self).tolist()
 
     def item(self) -> Any:

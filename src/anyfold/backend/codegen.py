@@ -40,6 +40,7 @@ class Module(NamedTuple):
 
 
 def generate(procedure: ir.Procedure, target: ir.Target, *, polls: bool = False) -> Module:
+    """The LLVM module of a kernel for a CPU."""
     generator = Generator(target, polls=polls)
     generator(procedure)
     imports = {name: extern for extern, name in generator.externs.items()}

@@ -57,6 +57,7 @@ def capability(target: ir.Target) -> int:
 
 
 def generate(procedure: ir.Procedure, target: ir.Target) -> codegen.Module:
+    """The LLVM module of a kernel for a GPU."""
     generator = _Generator(target, polls=False)
     generator(procedure)
     return codegen.Module(str(generator.code.module), generator.failures, {})

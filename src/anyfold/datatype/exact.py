@@ -78,6 +78,7 @@ def add_rounded(a: Expr, b: Expr, mode: Mode) -> Expr:
 
 
 def add_to_odd(a: Expr, b: Expr) -> Expr:
+    """a + b, rounded to odd."""
     return add_rounded(a, b, _ODD)
 
 
@@ -100,10 +101,12 @@ def multiply_rounded(a: Expr, b: Expr, mode: Mode) -> Expr:
 
 
 def multiply_to_odd(a: Expr, b: Expr) -> Expr:
+    """a * b, rounded to odd."""
     return multiply_rounded(a, b, _ODD)
 
 
 def divide_to_odd(a: Expr, b: Expr) -> Expr:
+    """a / b, rounded to odd. The sign of the remainder tells on which side it lies."""
     quotient = a / b
     scale = _magnifier(a, 2 * a.dtype.limits.precision)
     remainder = ir.fma(-quotient * scale, b, a * scale)
@@ -111,6 +114,7 @@ def divide_to_odd(a: Expr, b: Expr) -> Expr:
 
 
 def sqrt_to_odd(value: Expr) -> Expr:
+    """The square root, rounded to odd."""
     root = ir.sqrt(value)
     scale = _magnifier(value, value.dtype.limits.precision)
     excess = ir.fma(-root * scale, root * scale, value * scale * scale)
@@ -137,6 +141,7 @@ def narrow_inward(value: Expr, *, to_odd: bool) -> Expr:
 
 
 def narrow_to_odd(value: Expr) -> Expr:
+    """The float64 `value` as a float32, rounded to odd."""
     return narrow_inward(value, to_odd=True)
 
 

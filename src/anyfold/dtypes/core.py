@@ -85,6 +85,7 @@ class DataType:
 
     @property
     def limits(self) -> Limits:
+        """The range and precision of the values, and whether they include infinity and NaN."""
         return self.measure()
 
     @property
@@ -104,6 +105,7 @@ class DataType:
 
     @property
     def is_custom(self) -> bool:
+        """Whether the format comes from the registry, as all but NumPy's own scalars do."""
         return self.code >= FIRST_CUSTOM_CODE
 
     @property
@@ -112,10 +114,12 @@ class DataType:
 
     @property
     def is_integer(self) -> bool:
+        """Whether it is an integer type of any width. bool is not."""
         return self.kind is Kind.INT or self.kind is Kind.UINT
 
     @property
     def is_float(self) -> bool:
+        """Whether its values are reals: floats, posits, fixed point or a code book's."""
         return self.kind is Kind.FLOAT
 
     @property

@@ -29,6 +29,8 @@ class Binary(Expr):
 
 @node
 class Arithmetic(Binary):
+    """The operations that bools do not have."""
+
     def operand_dtype(self) -> DataType:
         dtype = Binary.operand_dtype(self)
         if dtype.is_bool:
@@ -38,16 +40,22 @@ class Arithmetic(Binary):
 
 @node
 class Add(Arithmetic):
+    """The sum."""
+
     symbol = "+"
 
 
 @node
 class Sub(Arithmetic):
+    """The difference."""
+
     symbol = "-"
 
 
 @node
 class Mul(Arithmetic):
+    """The product."""
+
     symbol = "*"
 
 
@@ -90,36 +98,50 @@ class Comparison(Binary):
 
 @node
 class EQ(Comparison):
+    """Whether the values are equal. -0 equals +0."""
+
     symbol = "=="
 
 
 @node
 class NE(Comparison):
+    """Whether the values differ, as NaN does from itself."""
+
     symbol = "!="
 
 
 @node
 class LT(Comparison):
+    """Whether `a` is less than `b`."""
+
     symbol = "<"
 
 
 @node
 class LE(Comparison):
+    """Whether `a` is at most `b`."""
+
     symbol = "<="
 
 
 @node
 class GT(Comparison):
+    """Whether `a` is greater than `b`."""
+
     symbol = ">"
 
 
 @node
 class GE(Comparison):
+    """Whether `a` is at least `b`."""
+
     symbol = ">="
 
 
 @node
 class Bitwise(Binary):
+    """An operation on the bits of native integers. All but shifts take bools too."""
+
     def operand_dtype(self) -> DataType:
         dtype = Binary.operand_dtype(self)
         if dtype.is_custom or dtype.is_float or (dtype.is_bool and isinstance(self, Shift)):
@@ -132,16 +154,22 @@ class Bitwise(Binary):
 
 @node
 class BitAnd(Bitwise):
+    """The bits that are set in both."""
+
     symbol = "&"
 
 
 @node
 class BitOr(Bitwise):
+    """The bits that are set in either."""
+
     symbol = "|"
 
 
 @node
 class BitXor(Bitwise):
+    """The bits that are set in just one."""
+
     symbol = "^"
 
 
@@ -152,9 +180,13 @@ class Shift(Bitwise):
 
 @node
 class ShiftLeft(Shift):
+    """`a` moved up by `b` bits. Those that pass the top are lost."""
+
     symbol = "<<"
 
 
 @node
 class ShiftRight(Shift):
+    """`a` moved down by `b` bits. A signed integer keeps its sign."""
+
     symbol = ">>"

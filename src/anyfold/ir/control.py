@@ -72,6 +72,7 @@ def ref(value: Operand, body: Callable[[Var], Operand]) -> Expr:
 
 
 def read(cell: Expr) -> Expr:
+    """What `cell` holds at this point of the program."""
     return language.RefRead(cell)
 
 

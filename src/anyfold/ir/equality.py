@@ -73,8 +73,10 @@ def _plain(value: Any) -> Any:
 
 
 def structural_equal(a: Node, b: Node) -> bool:
+    """Whether `a` and `b` say the same, with floats compared by their bits."""
     return a is b or structural_key(a) == structural_key(b)
 
 
 def structural_hash(node: Node) -> int:
+    """A hash that is the same for nodes that are `structural_equal`."""
     return hash(structural_key(node))

@@ -141,6 +141,8 @@ class FloatImm(Expr):
 
 @node
 class Extreme(Expr):
+    """One end of a format's range."""
+
     of: DataType
 
     def infer_type(self) -> Type:
@@ -164,6 +166,8 @@ class MaxValue(Extreme):
 
 
 class Rounding(Choice, noun="rounding"):
+    """Which neighbour a cast gives for a value that the format does not have."""
+
     NEAREST_EVEN = "nearest_even"
     NEAREST_AWAY = "nearest_away"
     TOWARD_ZERO = "toward_zero"
@@ -174,6 +178,8 @@ class Rounding(Choice, noun="rounding"):
 
 
 class Overflow(Choice, noun="overflow"):
+    """What a cast gives for a value beyond the format's range."""
+
     SATURATE = "saturate"
     NAN = "nan"
     WRAP = "wrap"
@@ -352,6 +358,8 @@ class Lookup(Expr):
 
 @node
 class Tuple(Expr):
+    """Several values of any types, as one."""
+
     fields: Sequence[Expr]
 
     def infer_type(self) -> Type:
@@ -360,6 +368,8 @@ class Tuple(Expr):
 
 @node
 class TupleGetItem(Expr):
+    """The field of a tuple at a constant `index`."""
+
     tuple_value: Expr
     index: int
 

@@ -188,24 +188,24 @@ class StmtFunctor(NodeFunctor):
 
 
 class TypeVisitor(TypeFunctor, NodeVisitor):
-    pass
+    """Visits a type and the types inside it."""
 
 
 class TypeMutator(TypeFunctor, NodeMutator):
-    pass
+    """Rebuilds a type from the types inside it."""
 
 
 class ExprVisitor(ExprFunctor, NodeVisitor):
-    pass
+    """Visits an expression and its operands, but not their types."""
 
 
 class ExprMutator(ExprFunctor, NodeMutator):
-    pass
+    """Rebuilds an expression from its operands, and leaves types alone."""
 
 
 class StmtVisitor(StmtFunctor, NodeVisitor):
-    pass
+    """Visits a statement, and the statements and expressions inside it."""
 
 
 class StmtMutator(StmtFunctor, NodeMutator):
-    pass
+    """Rebuilds a statement from the statements and expressions inside it."""

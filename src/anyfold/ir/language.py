@@ -106,6 +106,8 @@ class RefCreate(Expr):
 
 @node
 class RefAccess(Expr):
+    """A use of the cell `ref`."""
+
     ref: Expr
 
     def infer_type(self) -> Type:

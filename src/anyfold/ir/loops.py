@@ -84,11 +84,15 @@ class Shuffle(Expr):
 
 
 class Stmt(Node):
+    """Something that a kernel does. It has no value."""
+
     __slots__ = ()
 
 
 @node
 class Block(Stmt):
+    """Run `statements` in order."""
+
     statements: Sequence[Stmt]
 
     def bound(self) -> Sequence[Node]:
@@ -155,6 +159,8 @@ class Lanes(Stmt):
 
 @node
 class IfThen(Stmt):
+    """Run `then` if the scalar `condition` holds."""
+
     condition: Expr
     then: Stmt
 

@@ -37,6 +37,8 @@ def unknown_instance(data: TypeData) -> TypeCall:
 
 
 class Pattern(Node):
+    """The form of the values that a clause of a Match takes."""
+
     __slots__ = ()
 
 
@@ -54,11 +56,15 @@ class PatternVar(Pattern):
 
 @node
 class PatternTuple(Pattern):
+    """Matches a tuple whose fields match these."""
+
     fields: Sequence[Pattern]
 
 
 @node
 class PatternConstructor(Pattern):
+    """Matches a value that the constructor `name` made, if its fields match these."""
+
     data: TypeData
     name: str
     fields: Sequence[Pattern]

@@ -18,6 +18,7 @@ _LONGEST_INLINE = 80
 
 
 def to_text(root: Node) -> str:
+    """The text form of any node, which is also its repr."""
     printer = _Printer(root)
     last = printer(root)
     return "\n".join([*printer.lines, last] if last else printer.lines)

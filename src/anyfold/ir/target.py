@@ -52,6 +52,7 @@ class Target:
 
     @property
     def has_fma(self) -> bool:
+        """Whether one instruction multiplies and adds, with one rounding."""
         return self.is_arm or self.is_gpu or "fma" in self.features
 
     @property

@@ -39,6 +39,8 @@ class TypeKind(Choice, noun="kind"):
 
 
 class Type(Node):
+    """What is known of a value before the program runs."""
+
     __slots__ = ()
 
     def __eq__(self, other: object) -> bool:
@@ -150,7 +152,7 @@ def dim(name: str) -> DimName:
 
 
 def combine_dims(op: str, a: Dim, b: Dim) -> Dim:
-    """`a op b`. Numbers are folded, so that slicing a slice gives no longer an expression."""
+    """`a op b`. Numbers are folded, so that slicing a slice does not grow the expression."""
     a, b, apply = as_dim(a), as_dim(b), DimExpr.OPERATORS[op]
     if isinstance(a, int) and not isinstance(b, int) and op in _COMMUTATIVE:
         a, b = b, a
@@ -280,6 +282,8 @@ def _of_kind(variable: Unique, kind: TypeKind) -> Unique:
 
 @frozen(eq=False, repr=False)
 class TensorType(Type):
+    """An array of `dtype`, whose lengths may be names."""
+
     shape: Shape | Unique = field(converter=as_shape)
     dtype: DataType | Unique = field(converter=as_element_type)
 
@@ -307,6 +311,8 @@ class PointerType(Compound):
 
 @node
 class TupleType(Compound):
+    """A fixed number of values, each of its own type."""
+
     fields: Sequence[Type] = field(converter=_as_parts)
 
 
@@ -334,6 +340,8 @@ class TypeRelation(TypeConstraint):
 
 @node
 class FuncType(Compound):
+    """A function, generic in `type_params` so far as `type_constraints` allow."""
+
     arg_types: Sequence[Type] = field(converter=_as_parts)
     ret_type: Type = field(converter=_as_part)
     type_params: Sequence[TypeVar] = ()

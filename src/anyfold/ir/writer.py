@@ -44,6 +44,8 @@ def pointer(name: str, dtype: DataType) -> Var:
 
 
 class Writer:
+    """Gathers the statements of the block that is being written."""
+
     def __init__(self) -> None:
         self.statements: list[loops.Stmt] = []
 

@@ -50,6 +50,7 @@ class Retry:
             raise TypeError(f"a retry is a predicate and then a Reducer, not {self}")
 
     def is_needed(self, state: State, count: ir.Expr) -> Any:
+        """Whether `state`, of `count` elements, has failed."""
         return on_state(lambda s, n: call(self.failed, (s,), n), state, count)
 
 
@@ -115,14 +116,17 @@ class Reducer:
             raise ValueError(f"on_empty= is 'raise', 'nan' or None, not {self.on_empty!r}")
 
     def lifted(self, values: Sequence[ir.Expr], index: ir.Expr) -> State:
+        """The state of one element. `lift` gets the index only if it asks for it."""
         return call(self.lift, values, index)
 
     def stepped(self, state: State, values: Sequence[ir.Expr], index: ir.Expr) -> State:
+        """`state` with one more element, by `step` or else by `combine`."""
         if self.step is None:
             return self.combine(state, conform(self.lifted(values, index), state))
         return call(self.step, (state, *values), index)
 
     def finished(self, state: State, count: ir.Expr) -> Any:
+        """The result for `state`. `finish` gets the count only if it asks for it."""
         return on_state(lambda s, n: call(self.finish, (s,), n), state, count)
 
     def __repr__(self) -> str:
@@ -156,6 +160,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], optional: Any) -> An
 
 
 def leaves(state: State) -> Iterator[Any]:
+    """The scalars of a state, from left to right."""
     if isinstance(state, tuple | list):
         for part in state:
             yield from leaves(part)

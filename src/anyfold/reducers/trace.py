@@ -44,6 +44,7 @@ class Run:
 
     @property
     def value(self) -> ir.Expr:
+        """Each element in turn, of a reduction with one operand."""
         return self.values[0]
 
     @functools.cached_property
