@@ -187,9 +187,10 @@ def _extreme(name, row, initial, dtype, *, indices, left_out):
 
 
 def _emulated(name, acc, rows, formats, keep, initial):
+    are_finite = all(np.isfinite(row[keep]).all() for row in rows)
     rows = [[number(x) for x in row.tolist()] for row in rows]
     total = emulate(name, acc, rows, formats, keep.tolist(), initial)
-    reached = [acc.result, *(acc.rounded_to if keep.any() else ())]
+    reached = [acc.result, *(() if are_finite else acc.rounded_to)]  # by a NaN
     if total != total and not all(each.limits.has_nan for each in reached):
         raise ValueError
     has_signed_zeros = any("float" in each.name for each in formats)

@@ -80,6 +80,8 @@ def rounded(x, dtype, rounding=None, overflow=None):
 
 def root(x):
     """A number that rounds as the square root does."""
+    if x < 0:  # a sum of squares that wrapped
+        return math.nan
     if isinstance(x, float):
         return math.sqrt(x)
     scaled = int(x * 4**1200)
