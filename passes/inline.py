@@ -30,11 +30,9 @@ def inline(function: ir.Function) -> ir.Function:
     """Expects a program whose data types and references have been lowered."""
     fields = instances(function, ir.TupleGetItem)
     has_work = any(isinstance(field.tuple_value, ir.Tuple) for field in fields)
-    return (
-        Inliner.run(function)
-        if has_work or contains(function, ir.Let, ir.Call, ir.If, ir.Number)
-        else function
-    )
+    if has_work or contains(function, ir.Let, ir.Call, ir.If, ir.Number):
+        return Inliner.run(function)
+    return function
 
 
 @frozen(eq=False)

@@ -113,11 +113,12 @@ class _Kernel:
         swept = set(per_element(elements))
         for result, value in list(enumerate(self.results))[self.nest.row_results :]:
             shared = [x for x in per_element([value]) if x in swept and x.type == value.type]
-            for last in shared[-1:]:
-                needed = per_element([last])
-                varies = any(isinstance(x, ir.Var) and self.frame.varies_in_row(x) for x in needed)
-                if varies and len(needed) > _COSTLY:
-                    return {last: result}
+            if not shared:
+                continue
+            needed = per_element([shared[-1]])  # children come first, so this is the outermost
+            varies = any(isinstance(x, ir.Var) and self.frame.varies_in_row(x) for x in needed)
+            if varies and len(needed) > _COSTLY:
+                return {shared[-1]: result}
         return {}
 
     @property

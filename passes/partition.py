@@ -27,6 +27,7 @@ _ELEMENTS_IN_LAST_CACHE = 1 << 21
 _MOST_CHUNKS = 64
 _SHORTEST_CHUNK_ACROSS = 512  # a shorter one spends too long on writing out its states
 _NARROWEST_PANEL = 128
+_USUAL_PANEL = 1024  # chunks are sized for this, as the real width depends on the threads
 _LONGEST_TASK = 1 << 26  # in elements; threads look for interrupts between tasks
 
 
@@ -50,7 +51,7 @@ def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads
     chunks = 1
     if traits.splittable and layout.schedule in (Schedule.ALONG, Schedule.ACROSS) and elements:
         across = layout.schedule is Schedule.ACROSS
-        rows_at_once = min(columns, 1024) if across else layout.interleaved
+        rows_at_once = min(columns, _USUAL_PANEL) if across else layout.interleaved
         work = length * rows_at_once
         wanted = min(work // _ELEMENTS_PER_TASK, _MOST_CHUNKS * work // elements)
         wanted = min(wanted, length // _SHORTEST_CHUNK_ACROSS) if across else wanted

@@ -63,7 +63,10 @@ class _KernelVerifier(ir.StmtVisitor):
     def visit_bind(self, node: ir.Bind) -> None:
         if node.var.type != node.value.type:
             self.refuse(node, f"a {node.var.type} variable is bound to a {node.value.type}")
-        (self.visit_expr if isinstance(node.value, ir.Load | Exchange) else self)(node.value)
+        if isinstance(node.value, ir.Load | Exchange):
+            self.visit_expr(node.value)  # past `visit_load`, as here it may stand
+        else:
+            self(node.value)
         self.remember(node.var, None)
 
     def visit_stmt(self, node: ir.Stmt) -> None:

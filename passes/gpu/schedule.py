@@ -143,7 +143,8 @@ def classify_threads(
                 return stride in (0, array.itemsize)
             return stride == 0 and at >= len(loops.kept)
 
-        strides = [s if in_class(at, s := x.strides[k]) else None for at, x in enumerate(every)]
+        own = [loop.strides[k] for loop in every]
+        strides = [stride if in_class(at, stride) else None for at, stride in enumerate(own)]
         repeats = tuple([loop.repeats[k] for loop in every])
         return Access(tuple(strides), repeats, array.buffer is not None, array.swapped)
 

@@ -195,8 +195,10 @@ class Row(Rows):
 
     def _offset(self, cell: Cell, slot: Index | None) -> Index:
         place = (self.slot if cell.in_panel else 0) if slot is None else slot
-        offset = self.offsets.get(key := (place, cell.of.itemsize))
-        return self.offsets.setdefault(key, times(*key)) if offset is None else offset
+        key = place, cell.of.itemsize
+        if key not in self.offsets:
+            self.offsets[key] = times(*key)
+        return self.offsets[key]
 
     def read(self, operand: ir.Var, counters: Sequence[Index]) -> ir.Expr:
         """An element as it is stored."""

@@ -14,6 +14,7 @@ from anyfold.passes.contents import outside_folds, sweeps_in
 from anyfold.passes.partition import GRANULE
 
 _ACCUMULATORS = 4
+_C_CALL = 20  # instructions, roughly
 _BUSY = 48  # with this many operations a round, fewer accumulators keep the processor fed
 
 
@@ -93,6 +94,6 @@ def map_lanes(values: Iterable[ir.Expr], target: ir.Target) -> int:
 def instructions(values: Iterable[ir.Expr], target: ir.Target) -> float:
     """Roughly what one element of `values` costs in vector code."""
     return sum(
-        20 if isinstance(node, ir.ExternCall) else node.dtype.itemsize / target.vector_bytes
+        _C_CALL if isinstance(node, ir.ExternCall) else node.dtype.itemsize / target.vector_bytes
         for node in operations(values)
     )

@@ -23,7 +23,10 @@ def formats_of(out: Any) -> Any:
 def deliver(result: Any, out: Any) -> Any:
     """Copy `result` into `out`, and return `out`. If any part does not fit, none is copied."""
     for source, target in list(_pairs(result, out)):
-        (GpuArray.assign if type(target) is GpuArray else np.copyto)(target, source)
+        if type(target) is GpuArray:
+            target.assign(source)
+        else:
+            np.copyto(target, source)
     return out
 
 

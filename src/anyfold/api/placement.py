@@ -176,15 +176,9 @@ class Placer(ir.ExprFunctor):
         for first, count, length in ((0, whole, run), (whole, min(rest, 1), rest)):
             arrays = [_in_runs(x, axis, run, first, count, length) for x in (*operands, *spread)]
             cut = (*space[:axis], count, length, *space[axis + 1 :])
-            order = memory_order(len(cut), arrays[: len(operands)])
-            self.launch(
-                self.nests[node],
-                cut,
-                [axis + 1],
-                order,
-                arrays[: len(operands)],
-                arrays[len(operands) :],
-            )
+            read, written = arrays[: len(operands)], arrays[len(operands) :]
+            order = memory_order(len(cut), read)
+            self.launch(self.nests[node], cut, [axis + 1], order, read, written)
 
 
 def _in_runs(array: Strided, axis: int, run: int, first: int, count: int, length: int) -> Strided:

@@ -121,11 +121,11 @@ class Stored(NamedTuple):
         is_shared = all(run is None or length == 1 for length, run in pairs)
         if leading >= 0 and shape[leading:] == self.shape[first:]:
             blocks = (1,) * leading + storage.blocks[first:]
-        elif not (is_packed_last and (is_shared or (first == rank - 1 and self.run(first)))) or any(
-            length % self.unit(rank - 1) for length in (self.shape[-1], shape[-1] if shape else 1)
-        ):
-            raise self._cut(f"the shape {shape}")
-        else:
+        else:  # rows may change their length only if they hold whole units, before and after
+            lies_in_rows = is_packed_last and (is_shared or (first == rank - 1 and self.run(first)))
+            row_lengths = (*self.shape[-1:], shape[-1] if shape else 1)
+            if not lies_in_rows or any(length % self.unit(rank - 1) for length in row_lengths):
+                raise self._cut(f"the shape {shape}")
             blocks = (None,) * len(shape) if is_shared else (1,) * leading + storage.blocks[-1:]
         packed = None if storage.packed_axis is None else storage.packed_axis - rank + len(shape)
         storage = storage._replace(blocks=blocks if storage.blocks else (), packed_axis=packed)

@@ -260,7 +260,9 @@ class Tensor:
 
 def _sequence(given: Sequence[Any]) -> Sequence[Any]:
     """The arguments of a method that takes several integers, or one sequence of them."""
-    return given[0] or () if len(given) == 1 and isinstance(given[0], Sequence | None) else given
+    if len(given) == 1 and isinstance(given[0], Sequence | None):
+        return given[0] or ()
+    return given
 
 
 def _index(codes: Array, key: Any) -> Array:

@@ -20,6 +20,8 @@ from anyfold.dtypes import DataType, Kind
 _FLOAT_INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _INTEGER_INSTRUCTIONS = {"+": "add", "-": "sub", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "multiply_add": "fmuladd", "min": "minimum", "max": "maximum"}
+# Two float64s whose last places are worth 1 and 2^32.
+_BITS_OF_2_TO_52, _BITS_OF_2_TO_84 = (1023 + 52) << 52, (1023 + 84) << 52
 
 
 def binary(code: Builder, node: ir.Binary, a: Value, b: Value) -> Value:
@@ -132,8 +134,11 @@ def int64_to_float64(code: Builder, value: Value) -> Value:
     Each half of the word becomes the mantissa of a float, and one addition rounds their sum.
     """
     words, floats = value.type, llvm_type(dtypes.float64, lanes_of(value))
-    low = code.or_(code.and_(value, constant(words, 2**32 - 1)), constant(words, 1023 + 52 << 52))
-    high = code.xor(code.lshr(value, constant(words, 32)), constant(words, 1023 + 84 << 52 | 2**31))
+    low = code.or_(code.and_(value, constant(words, 2**32 - 1)), constant(words, _BITS_OF_2_TO_52))
+    # Flipping the sign adds 2^63, so that the high half can be read as unsigned.
+    high = code.xor(
+        code.lshr(value, constant(words, 32)), constant(words, _BITS_OF_2_TO_84 | 2**31)
+    )
     upper = code.fsub(code.bitcast(high, floats), constant(floats, 2.0**84 + 2.0**63 + 2.0**52))
     return code.fadd(upper, code.bitcast(low, floats))
 

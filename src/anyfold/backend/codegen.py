@@ -252,4 +252,6 @@ def _streams(loop: ir.For) -> bool:
 
 def _extension(dtype: DataType) -> tuple[str, ...]:
     """How C passes an integer that is narrower than an int."""
-    return () if dtype.itemsize >= 4 else ("signext",) if dtype.kind is Kind.INT else ("zeroext",)
+    if dtype.itemsize >= 4:
+        return ()
+    return ("signext",) if dtype.kind is Kind.INT else ("zeroext",)

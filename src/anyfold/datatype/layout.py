@@ -122,9 +122,8 @@ class FloatLayout:
 
     def is_prefix_of(self, other: FloatLayout) -> bool:
         """Whether these codes are the high bits of those of the IEEE layout `other`."""
-        return self.mantissa_bits <= other.mantissa_bits and self == FloatLayout.ieee(
-            other.exponent_bits, self.mantissa_bits
-        )
+        shortened = FloatLayout.ieee(other.exponent_bits, self.mantissa_bits)
+        return self.mantissa_bits <= other.mantissa_bits and self == shortened
 
 
 NATIVE_LAYOUTS = {

@@ -181,7 +181,8 @@ def _float(bits: int, precision: int) -> DataType:
     largest = math.ldexp(2 - math.ldexp(1, 1 - precision), top)
     # Built from its bits: arithmetic would flush float64's quantum where subnormals are off.
     quantum = math.nextafter(0, 1) if bits == 64 else math.ldexp(1, 2 - top - precision)
-    limits = Limits(-largest, largest, precision, quantum, math.ldexp(1, 1 - top), True, True)
+    normal = math.ldexp(1, 1 - top)
+    limits = Limits(-largest, largest, precision, quantum, normal, has_infinity=True, has_nan=True)
     return DataType(
         f"float{bits}", 2, bits, Kind.FLOAT, measure=lambda: limits, kserve_name=f"FP{bits}"
     )

@@ -29,7 +29,9 @@ WELL_KNOWN = {
     "float8_e4m3b11fnuz": FloatLayout(4, 3, 11, Specials.UNSIGNED_ZERO),
     "float8_e5m2fnuz": FloatLayout(5, 2, 16, Specials.UNSIGNED_ZERO),
     "float8_e5m3fnu": FloatLayout(5, 3, 15, Specials.ONE_NAN, signed=False),
-    "float8_e8m0fnu": FloatLayout(8, 0, 127, Specials.ONE_NAN, False, False, False),
+    "float8_e8m0fnu": FloatLayout(
+        8, 0, 127, Specials.ONE_NAN, signed=False, subnormals=False, zero=False
+    ),
     "float6_e2m3fn": FloatLayout(2, 3, 1, Specials.NONE),
     "float6_e3m2fn": FloatLayout(3, 2, 3, Specials.NONE),
     "float4_e2m1fn": FloatLayout(2, 1, 1, Specials.NONE),

@@ -91,7 +91,9 @@ def _comparison(make: type[binary.Comparison], compare: Callable[[Any, Any], Any
             return make(*promote(a, b))
         except OverflowError:  # a Python int lies beyond all the values of the other operand
             x = as_expr(b if is_python_number(a) else a)
-            return x == x if compare(*(n if is_python_number(n) else 0 for n in (a, b))) else x != x
+            # So any of those values, such as 0, gives the answer for them all.
+            holds = compare(*(n if is_python_number(n) else 0 for n in (a, b)))
+            return x == x if holds else x != x  # a constant in the shape of x
 
     return _operation(build, make.__name__, make.__doc__)
 
@@ -143,7 +145,10 @@ def invert(value: Operand) -> Expr:
     x = as_expr(value)
     if x.dtype.is_float:
         raise IRTypeError(f"~ needs an integer or a bool, not {x.dtype}")
-    return x ^ (True if x.dtype.is_bool else -1 if x.dtype.min else int(x.dtype.max))
+    if x.dtype.is_bool:
+        return x ^ True
+    all_ones = -1 if x.dtype.min < 0 else int(x.dtype.max)
+    return x ^ all_ones
 
 
 def _intrinsic(

@@ -34,7 +34,9 @@ def structural_key(root: Node) -> Hashable:
         node, frame, start = pending.pop()
         if start is not None:
             entry = type(node), _contents(node, frame), *numbers[start:]
-            numbers[start:] = frame.memo[id(node)] = (entries.setdefault(entry, len(entries)),)
+            number = entries.setdefault(entry, len(entries))
+            frame.memo[id(node)] = (number,)
+            numbers[start:] = [number]  # in place of its children's
             continue
         frame = frame.innermost(dependencies.masks[id(node)])
         if id(node) in frame.memo:

@@ -50,7 +50,9 @@ class _Printer(NodeFunctor):
     def fresh(self, stem: str) -> str:
         self.taken[stem] += 1
         count = self.taken[stem]
-        return f"{stem}{count}" if stem in "%@" else stem if count == 1 else f"{stem}.{count}"
+        if stem in "%@":  # an unnamed value or function
+            return f"{stem}{count}"
+        return stem if count == 1 else f"{stem}.{count}"
 
     def name(self, variable: Node, name: str) -> str:
         if id(variable) not in self.names:

@@ -56,7 +56,9 @@ class Dependencies:
         for variable in bound:  # a variable's type matters here, and not at its uses
             mask |= self.masks.get(id(variable.type), 0) if isinstance(variable, Var) else 0
         mask &= ~sum({self.bit(variable) for variable in bound})
-        return mask | self.masks[id(node.value)] if isinstance(node, Let) else mask, nesting + 1
+        if isinstance(node, Let):  # its value is outside its scope
+            mask |= self.masks[id(node.value)]
+        return mask, nesting + 1
 
 
 class Frame:

@@ -166,7 +166,8 @@ class Reduce(Expr):
         self.fold.check_operands(self.operands, self.start)
         space = tuple(self.space)
         widest = rules.broadcast_shapes([space, *(operand.shape for operand in self.operands)])
-        if len(widest) > len(space) or any(a == 1 != b for a, b in zip(space, widest, strict=True)):
+        is_stretched = any(a == 1 and b != 1 for a, b in zip(space, widest, strict=False))
+        if len(widest) > len(space) or is_stretched:
             raise IRTypeError(f"operands of shape {widest} do not broadcast to {space}")
         if list(self.axes) != [axis for axis in range(len(space)) if axis in self.axes]:
             raise IRTypeError(f"{self.axes} are not rising axes of the shape {space}")

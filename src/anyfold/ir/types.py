@@ -162,9 +162,8 @@ def combine_dims(op: str, a: Dim, b: Dim) -> Dim:
         return apply(a, b)
     if op == "-":
         return combine_dims("+", a, -b)
-    if (op, b) in (("+", 0), ("*", 1), ("//", 1), ("/", 1)) or (
-        (op, b) == ("max", 0) and _is_natural(a)
-    ):
+    is_identity = (op, b) in (("+", 0), ("*", 1), ("//", 1), ("/", 1))
+    if is_identity or ((op, b) == ("max", 0) and _is_natural(a)):
         return a
     if isinstance(a, DimExpr) and isinstance(a.b, int):
         if op == a.op and op in _COMMUTATIVE:

@@ -110,7 +110,7 @@ def float_sum(
         return then(_stack(terms, work, _SHORT_RUN, scales), finish)
 
     work = _first_accumulator(terms)
-    if terms.quantum < float32.limits.quantum > result.limits.quantum:
+    if max(terms.quantum, result.limits.quantum) < float32.limits.quantum:
         work = float64  # the result could show what float32 loses to underflow
     underflows = terms.quantum < work.limits.quantum
     fast = at_scale(work, 1, _FOOTROOM[work] if underflows else 1)

@@ -86,7 +86,9 @@ class Accumulator:
         return [each for each in (self.dtype, self.term) if isinstance(each, DataType)]
 
     def __repr__(self) -> str:
-        changed = [f for f in fields(Accumulator)[1:] if getattr(self, f.name) != f.default]
-        values = [(each.name, getattr(self, each.name)) for each in changed]
-        options = [f"{name}={v if isinstance(v, int) else str(v)!r}" for name, v in values]
-        return f"Accumulator({', '.join([repr(self.dtype.name), *options])})"
+        shown = [repr(self.dtype.name)]
+        for option in fields(Accumulator)[1:]:
+            if (value := getattr(self, option.name)) != option.default:
+                written = value if isinstance(value, int) else str(value)
+                shown.append(f"{option.name}={written!r}")
+        return f"Accumulator({', '.join(shown)})"
