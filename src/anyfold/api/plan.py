@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from anyfold import ir
 from anyfold.api.kernels import MachineKernel, machine_kernel
 from anyfold.api.placement import WORKSPACE, Launch, Placer
+from anyfold.api.stored import Array
 from anyfold.api.tensor import Tensor, numpy_dtype
 from anyfold.dtypes import DataType
 from anyfold.passes.layout import Strided
@@ -19,8 +18,6 @@ from anyfold.passes.partition import arguments, partition
 from anyfold.passes.tuples import flatten, nest_like
 from anyfold.runtime import jit, pool
 from anyfold.runtime.launcher import Output, Runner, Step, pack, require_addressable
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 # In instructions. Handing work to a spinning thread takes a microsecond, to a sleeping one twenty.
 _WORK_PER_THREAD = 25_000

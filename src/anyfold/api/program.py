@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeGuard, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from anyfold.api.plan import Plan
 from anyfold.backend.machine import compiling
 from anyfold.interpreter import Interpreter
 from anyfold.passes.contents import outside_folds
+from anyfold.passes.drop_shape_checks import checks_only_shapes, drop_shape_checks
 from anyfold.passes.layout import Strided
 from anyfold.passes.pipeline import Pass, Stages, run_passes, tensor_passes, typing_passes
 from anyfold.passes.specialise import bind_dimensions
@@ -52,16 +53,6 @@ class _Outline(ir.ExprMutator):
         return outline
 
 
-class _WithoutShapeChecks(ir.ExprMutator):
-    """`place` makes them, so that a kernel need not report a status for their sake."""
-
-    def visit_fold(self, node: ir.Fold) -> ir.Fold:
-        return node
-
-    def visit_check(self, node: ir.Check) -> Any:
-        return self(node.value) if _checks_only_shapes(node) else node.map_children(self)
-
-
 def _placeholder(value: ir.Expr) -> ir.Expr:
     """Variables with the types of `value`, in the same nest of Tuples."""
     variables = (ir.Var("result", leaf.type) for leaf in flatten(value))
@@ -73,7 +64,7 @@ class _Variant:
 
     def __init__(self, typed: ir.Function, fused: ir.Function) -> None:
         nodes = outside_folds(typed.body)
-        self.shape_checks = [(n.condition, n.error) for n in nodes if _checks_only_shapes(n)]
+        self.shape_checks = [(n.condition, n.error) for n in nodes if checks_only_shapes(n)]
         self.declared, self.returned = typed.params, _placeholder(typed.body)
         outline = _Outline()
         self.params, self.results = fused.params, flatten(outline(fused.body))
@@ -149,16 +140,10 @@ class Program:
 
         def fuse() -> _Variant:
             passes = tensor_passes(self.target, careful=careful)
-            return _Variant(self.typed, run_passes(_WithoutShapeChecks()(self.typed), passes))
+            return _Variant(self.typed, run_passes(drop_shape_checks(self.typed), passes))
 
         if careful not in self._variants:
             with compiling():
                 if careful not in self._variants:
                     self._variants[careful] = cache.remembered(find_key, fuse)
         return self._variants[careful]
-
-
-def _checks_only_shapes(node: ir.Node) -> TypeGuard[ir.Check]:
-    if not isinstance(node, ir.Check) or not isinstance(node.condition.type, ir.PrimType):
-        return False
-    return not any(isinstance(each, ir.Var | ir.Reduce) for each in ir.walk(node.condition))
