@@ -37,9 +37,9 @@ class Team:
     def __init__(self, code: Writer, thread: ir.Expr, lowest: ir.Expr, bits: ir.Expr) -> None:
         self.code, self.thread, self.lowest, self.bits = code, thread, lowest, bits
         self.size = code.let("team_size", 1 << bits)
-        self.member = code.let("member", thread >> lowest & self.size - 1)
-        above, below = thread >> lowest + bits, thread & (1 << lowest) - 1
-        self.number = code.let("team", above << lowest | below)  # among those of its block
+        self.member = code.let("member", (thread >> lowest) & (self.size - 1))
+        above, below = thread >> (lowest + bits), thread & ((1 << lowest) - 1)
+        self.number = code.let("team", (above << lowest) | below)  # among those of its block
         self.shared = pointer("shared", dtypes.uint8)
         self.shared_bytes = 0
 
@@ -55,7 +55,7 @@ class Team:
         code = self.code
         with code.loop("bit", self.lowest, self.lowest + self.bits) as bit:
             distance = code.let("distance", 1 << bit)
-            is_first = code.let("is_first", self.thread & distance == 0)
+            is_first = code.let("is_first", (self.thread & distance) == 0)
             for state in states:
                 own = state.get()
                 received = Registers(code, own)

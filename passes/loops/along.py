@@ -134,7 +134,7 @@ class Along(Panel):
         """
         code, row = self.code, self.row(0)
         with code.loop("level", 0, lanes.bit_length() - 1) as level:
-            vectors = code.let("vectors", (self.count - 1 >> level) + 1)
+            vectors = code.let("vectors", ((self.count - 1) >> level) + 1)
             self.fill(parts, fold.identity, lanes, vectors * lanes)  # a partner for an odd one
             with code.loop("vector", 0, (vectors + 1) // 2) as vector, code.lanes(lanes) as lane:
                 place = vector * lanes + lane

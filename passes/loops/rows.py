@@ -183,7 +183,7 @@ class Row(Rows):
             self.store(levels, self.load(state), carries)
         # The state is now the smallest tree.
         above, top = lowest_set_bit(count) + 1, 64 - ir.clz(count)
-        with code.loop("level", above, top) as level, code.when((count >> level) & 1 != 0):
+        with code.loop("level", above, top) as level, code.when(((count >> level) & 1) != 0):
             merge_with(level)
 
     def load(self, cells: State, slot: Index | None = None, count: int = 1) -> list[ir.Expr]:

@@ -106,7 +106,9 @@ def _agrees(dtype: DataType, record: Record) -> bool:
 
 def _samples(dtype: DataType) -> list[str]:
     """The values of a few codes, which tell whether two formats of one name are the same."""
-    codes = np.array([k * _SPREAD % 2**64 >> 64 - dtype.bits for k in range(_SAMPLES)], dtype.numpy)
+    codes = np.array(
+        [(k * _SPREAD % 2**64) >> (64 - dtype.bits) for k in range(_SAMPLES)], dtype.numpy
+    )
     code = ir.Var("code", dtype.storage)
     value = datatype.lower(ir.reinterpret(code, dtype).astype(dtypes.float64), ANY_TARGET)
     values = np.broadcast_to(Evaluator({code: codes}).run(value), codes.shape)

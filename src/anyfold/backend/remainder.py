@@ -18,7 +18,7 @@ def exact_remainder(code: Writer, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
     # The exponent fields bound the quotient's length. A subnormal hides some of its exponent.
     precision = dtype.limits.precision
-    high, low = (ir.reinterpret(x, dtype.signed) >> precision - 1 for x in (dividend, divisor))
+    high, low = (ir.reinterpret(x, dtype.signed) >> (precision - 1) for x in (dividend, divisor))
     digits = code.let(
         "digits", (high - low + 1 + (low == 0).astype(low.dtype) * precision).astype(dtypes.int64)
     )

@@ -89,7 +89,7 @@ def _derive_integer(computed: Expr, dtype: DataType) -> Expr:
         if dtype.bits % 8:
             raise ir.IRTypeError(f"byteswap needs whole bytes, and {dtype} has {dtype.bits} bits")
         computed = computed >> unused
-    return (computed << unused >> unused).astype(dtype)
+    return ((computed << unused) >> unused).astype(dtype)
 
 
 def _round_once(name: str, values: list[Expr], dtype: DataType) -> Expr:

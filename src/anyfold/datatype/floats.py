@@ -29,14 +29,14 @@ def decode_float(code: Expr, layout: FloatLayout, wide: DataType) -> Expr:
     bits = ir.where(magnitude < layout.implicit_bit, lowest, bits)
     infinity = native.max_code + 1
     if layout.specials is Specials.IEEE:
-        bits = ir.where(magnitude > layout.max_code, magnitude << padding | infinity, bits)
+        bits = ir.where(magnitude > layout.max_code, (magnitude << padding) | infinity, bits)
     elif layout.specials is Specials.ONE_NAN:
         bits = ir.where(magnitude == layout.nan_code, native.nan_code, bits)
     elif layout.specials is Specials.UNSIGNED_ZERO:
         bits = ir.where(word == layout.nan_code, native.nan_code, bits)
     result = ir.reinterpret(bits, wide.unsigned)
     if layout.signed:
-        result |= word << (native.bits - layout.bits) & native.sign_mask
+        result |= (word << (native.bits - layout.bits)) & native.sign_mask
     return ir.reinterpret(result, wide)
 
 
@@ -68,7 +68,7 @@ def encode_float(value: Expr, layout: FloatLayout, name: str, mode: Mode = DEFAU
         magnitude = _magnitude_by_pivot(value, layout, mode)
     else:
         magnitude = _limit(_round_magnitude(value, layout, mode), value, layout, mode)
-    sign = word >> (native.bits - layout.bits) & layout.sign_mask
+    sign = (word >> (native.bits - layout.bits)) & layout.sign_mask
     invalid = value != value
     if not layout.signed:
         invalid = ~(value >= 0 if layout.zero else value > 0)
@@ -92,13 +92,13 @@ def round_float(value: Expr, layout: FloatLayout, name: str, mode: Mode) -> Expr
     native = NATIVE_LAYOUTS[of]
     if layout.is_prefix_of(native) and mode.overflow is None:
         code = _encode_prefix(value, layout, mode)
-        return ir.reinterpret(code << native.bits - layout.bits, of)
+        return ir.reinterpret(code << (native.bits - layout.bits), of)
     if not (layout.signed and _can_pivot(layout, native, mode)):
         return None
     places = native.mantissa_bits - layout.mantissa_bits
-    exponent = ir.reinterpret(value, of.signed) & native.max_code + 1
-    exponent = ir.maximum(exponent, layout.min_exponent + native.bias << native.mantissa_bits)
-    exponent = ir.minimum(exponent, layout.max_exponent + native.bias + 1 << native.mantissa_bits)
+    exponent = ir.reinterpret(value, of.signed) & (native.max_code + 1)
+    exponent = ir.maximum(exponent, (layout.min_exponent + native.bias) << native.mantissa_bits)
+    exponent = ir.minimum(exponent, (layout.max_exponent + native.bias + 1) << native.mantissa_bits)
     pivot = ir.reinterpret(exponent + places * native.implicit_bit, of)
     rounded = abs(value) + pivot - pivot
     largest = layout.limits.max
@@ -137,7 +137,7 @@ def _magnitude_by_pivot(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
     native = NATIVE_LAYOUTS[of]
     places = native.mantissa_bits - layout.mantissa_bits
     saturates = mode.overflow == Overflow.SATURATE or not (mode.overflow or layout.has_infinity)
-    ceiling = layout.max_code + (not saturates) << places
+    ceiling = (layout.max_code + (not saturates)) << places
     rebias = (native.bias - layout.bias) * native.implicit_bit
     bits = ir.minimum(ir.reinterpret(abs(value), of.unsigned), ceiling + rebias)
     lowest = layout.min_exponent + native.bias
@@ -147,7 +147,7 @@ def _magnitude_by_pivot(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
     offset = places * native.implicit_bit - lowest * layout.implicit_bit
     pivot = exponent * (native.implicit_bit + layout.implicit_bit) + offset % (1 << of.bits)
     total = ir.reinterpret(bits, of) + ir.reinterpret(pivot, of)
-    magnitude = ir.reinterpret(total, of.unsigned) & native.implicit_bit - 1
+    magnitude = ir.reinterpret(total, of.unsigned) & (native.implicit_bit - 1)
     return _limit(magnitude, value, layout, mode) if mode.overflow == Overflow.NAN else magnitude
 
 
@@ -176,7 +176,7 @@ def _round_magnitude(value: Expr, layout: FloatLayout, mode: Mode) -> Expr:
     # Each exponent below the smallest normal one drops one more bit of the significand.
     lowest = layout.min_exponent + native.bias
     exponent = ir.minimum(ir.maximum(bits >> native.mantissa_bits, 1), lowest)
-    significand = bits - (exponent - 1 << native.mantissa_bits)
+    significand = bits - ((exponent - 1) << native.mantissa_bits)
     wanted = places + lowest - exponent
     possible = ir.minimum(wanted, of.bits - 1)
     if mode.rounding == Rounding.STOCHASTIC:  # other modes only need to see that it is not zero

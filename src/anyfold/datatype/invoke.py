@@ -19,7 +19,7 @@ def code_of(value: Expr) -> Expr:
     """The code of a value of a custom format, with the unused high bits cleared."""
     of = value.dtype
     code = ir.reinterpret(value, of.storage)
-    return code if of.bits == of.storage.bits else code & (1 << of.bits) - 1
+    return code if of.bits == of.storage.bits else code & ((1 << of.bits) - 1)
 
 
 def invoke(
@@ -41,7 +41,7 @@ def invoke(
         error.add_note(f"in the lowering of {operation}")
         raise
     result = result.item() if isinstance(result, np.integer | np.bool_) else result
-    if type(result) is int and expected.is_custom and 0 <= result < 1 << expected.bits:
+    if type(result) is int and expected.is_custom and 0 <= result < (1 << expected.bits):
         result = ir.const(result, expected.storage)
     elif type(result) is bool and expected.is_bool:
         result = ir.const(result)

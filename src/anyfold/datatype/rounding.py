@@ -77,7 +77,7 @@ def shift_right_rounded(magnitude: Expr, places: Expr | int, negative: Expr, mod
         case Rounding.TOWARD_ZERO:
             return magnitude >> places
         case Rounding.ODD:
-            return (magnitude | (magnitude & dropped) + dropped) >> places
+            return (magnitude | ((magnitude & dropped) + dropped)) >> places
         case Rounding.NEAREST_AWAY:
             increment = half
         case Rounding.UP:
@@ -85,9 +85,9 @@ def shift_right_rounded(magnitude: Expr, places: Expr | int, negative: Expr, mod
         case Rounding.DOWN:
             increment = ir.where(negative, dropped, ir.const(0, of))
         case Rounding.STOCHASTIC:
-            increment = _random(mode).astype(of) << (of.bits - RANDOM_BITS) >> (of.bits - places)
+            increment = (_random(mode).astype(of) << (of.bits - RANDOM_BITS)) >> (of.bits - places)
         case _:
-            increment = (magnitude >> places & 1) + (half - 1)
+            increment = ((magnitude >> places) & 1) + (half - 1)
     return (magnitude + increment) >> places
 
 

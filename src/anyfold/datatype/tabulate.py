@@ -46,7 +46,7 @@ def _with_plain_nans(values: Entries, bits: int) -> Entries:
     """Each NaN takes its sign from the code's top bit, lest it spoil the table's symmetry."""
     if values.dtype.kind != "f":
         return values
-    nans = np.where(np.arange(len(values)) >> bits - 1 & 1, -np.nan, np.nan)
+    nans = np.where((np.arange(len(values)) >> (bits - 1)) & 1, -np.nan, np.nan)
     return np.where(np.isnan(values), nans.astype(values.dtype), values)
 
 
@@ -54,9 +54,9 @@ def _range_test(holds: Entries, code: ir.Var, bits: int) -> Expr | None:
     """A test of the code, with or without its top bit, if `holds` over one range of it."""
     if not holds.any():
         return ir.const(False)
-    for length in (1 << bits, 1 << bits - 1):
+    for length in (1 << bits, 1 << (bits - 1)):
         rows = holds.reshape(-1, length)
         members = np.flatnonzero(rows[0]).tolist()
         if np.all(rows == rows[0]) and members[-1] - members[0] == len(members) - 1:
-            return (code & length - 1) - members[0] <= len(members) - 1
+            return (code & (length - 1)) - members[0] <= len(members) - 1
     return None

@@ -72,7 +72,7 @@ def _encode_fp8(general: Encode, layout: FloatLayout, ptx_name: str) -> Encode:
         if not mode.is_nearest_even or mode.overflow not in (None, Overflow.SATURATE):
             return general(value, mode)
         saturated = general(value, Mode(overflow=Overflow.SATURATE)).astype(dtypes.uint16)
-        pair = ir.Instruction(_TO_FP8.format(ptx_name), _ADA, [value], saturated | saturated << 8)
+        pair = ir.Instruction(_TO_FP8.format(ptx_name), _ADA, [value], saturated | (saturated << 8))
         code = pair.astype(dtypes.uint8)
         if mode.overflow is not None or not layout.has_infinity:
             return code

@@ -74,4 +74,4 @@ def sign_extend(code: Expr, bits: int, to: DataType) -> Expr:
     """The two's complement number in the low `bits` bits of `code`, as the signed integer `to`."""
     if bits == code.dtype.bits:
         return ir.reinterpret(code, code.dtype.signed).astype(to)
-    return code.astype(to) << to.bits - bits >> to.bits - bits
+    return (code.astype(to) << (to.bits - bits)) >> (to.bits - bits)

@@ -93,7 +93,7 @@ class Fixed(Format):
         return sign_extend(code, self.bits, to) if self.signed else code.astype(to)
 
     def _code(self, count: Expr) -> Expr:
-        return count.astype(self.dtype.storage) & (1 << self.bits) - 1
+        return count.astype(self.dtype.storage) & ((1 << self.bits) - 1)
 
     def decode(self, code: Expr) -> Expr:
         limits = self.limits

@@ -125,7 +125,7 @@ class Float(Format):
             sign, rest = layout.sign_mask, layout.magnitude_mask
             self._lower("Call.intrin.neg.{}", lambda code: code ^ sign)
             self._lower("Call.intrin.abs.{}", lambda code: code & rest)
-            self._lower("Call.intrin.copysign.{}", lambda a, b: a & rest | b & sign)
+            self._lower("Call.intrin.copysign.{}", lambda a, b: (a & rest) | (b & sign))
             self._lower("Call.intrin.isnan.{}", self._isnan)
         if WELL_KNOWN.get(self.name) == layout:
             register_instructions(self.name, layout)
@@ -147,7 +147,7 @@ class Float(Format):
 
     def _isnan(self, code: Expr) -> Expr:
         layout = self.layout
-        return code & layout.magnitude_mask > layout.max_code + layout.has_infinity
+        return (code & layout.magnitude_mask) > layout.max_code + layout.has_infinity
 
 
 def _order(layout: FloatLayout) -> str | None:

@@ -46,25 +46,25 @@ def _aligned(code: Expr, layout: FloatLayout) -> Expr:
     if layout.bits == code.dtype.bits:
         return ir.reinterpret(code, code.dtype.signed).astype(dtypes.int16) << padding
     unused = _HALF.bits - layout.bits
-    return code.astype(dtypes.int16) << unused >> unused - padding
+    return (code.astype(dtypes.int16) << unused) >> (unused - padding)
 
 
 def _with_specials(bits: Expr, layout: FloatLayout) -> Expr:
     """Aligned `bits` without the copies of the sign, and with float16's own infinity and NaN."""
     padding = _HALF.mantissa_bits - layout.mantissa_bits
     spare_bits = _HALF.exponent_bits - layout.exponent_bits
-    lowest_spare = 1 << layout.magnitude_bits + padding
+    lowest_spare = 1 << (layout.magnitude_bits + padding)
     spare_mask = _HALF.sign_mask - lowest_spare
-    first_special = layout.max_code + 1 << padding
+    first_special = (layout.max_code + 1) << padding
     if spare_bits == 1 and layout.mantissa_bits and first_special < lowest_spare:
         # This sum carries into the spare bit just for a special code. So the xor clears the copy
         # of the sign, and leaves the top exponent where a special needs it.
-        return bits ^ (bits + (lowest_spare - first_special)) & spare_mask
-    magnitude = bits & lowest_spare - 1
+        return bits ^ ((bits + (lowest_spare - first_special)) & spare_mask)
+    magnitude = bits & (lowest_spare - 1)
     finite = bits & ~spare_mask if spare_bits else bits
     if _is_too_tall(layout):
         # Halve the value: by its exponent, or where the result is subnormal, by a shift.
-        finite = ir.maximum(magnitude - _HALF.implicit_bit, magnitude >> 1) | bits ^ magnitude
+        finite = ir.maximum(magnitude - _HALF.implicit_bit, magnitude >> 1) | (bits ^ magnitude)
     match layout.specials:
         case Specials.IEEE if spare_bits:
             return ir.where(magnitude >= first_special, bits | spare_mask, finite)
@@ -74,5 +74,5 @@ def _with_specials(bits: Expr, layout: FloatLayout) -> Expr:
             # As integers, only -0 keeps its sign when negated; spreading that sign makes a NaN.
             # LLVM would move a plain select to the wider lanes.
             signed = bits & ~spare_mask
-            return finite | (signed & -signed) >> _HALF.bits - 1
+            return finite | ((signed & -signed) >> (_HALF.bits - 1))
     return finite

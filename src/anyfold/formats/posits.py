@@ -54,12 +54,12 @@ class Posit(Format):
 
     @property
     def max_exponent(self) -> int:
-        return self.bits - 2 << self.es
+        return (self.bits - 2) << self.es
 
     @property
     def nar(self) -> int:
         """The code of "not a real", which is also the sign bit."""
-        return 1 << self.bits - 1
+        return 1 << (self.bits - 1)
 
     @property
     def limits(self) -> Limits:
@@ -94,20 +94,20 @@ class Posit(Format):
         signed = sign_extend(code, self.bits, dtypes.int32)
         # With the sign shifted out, this is the distance or its negative, scaled so that the
         # middle is 2^31.
-        distance = signed << 33 - self.bits
+        distance = signed << (33 - self.bits)
         as_float = distance.astype(real)
         # A shift by es drops the float's sign by itself.
         log = ir.reinterpret(as_float if self.es else abs(as_float), real.unsigned) << self.es
-        log_middle = (native.bias + 31) * native.implicit_bit << self.es
+        log_middle = ((native.bias + 31) * native.implicit_bit) << self.es
         one, words = native.bias * native.implicit_bit, 1 << native.bits
         magnitude = ir.where(
-            signed ^ distance < 0,  # the first regime bit is not the sign: 1 or more
+            (signed ^ distance) < 0,  # the first regime bit is not the sign: 1 or more
             (one + log_middle) % words - log,
             (one - log_middle) % words + log,
         )
         extended = ir.reinterpret(signed.astype(real.signed), real.unsigned)
         # Extended like this, the code of zero is the float 0, and that of NaR is a NaN.
-        bits = ir.where(distance == 0, extended, magnitude | extended & native.sign_mask)
+        bits = ir.where(distance == 0, extended, magnitude | (extended & native.sign_mask))
         return ir.reinterpret(bits, real).astype(wide_type_for(self.limits))
 
     def encode(self, value: Expr, mode: Mode) -> Expr:
@@ -162,8 +162,8 @@ class Posit(Format):
         native = NATIVE_LAYOUTS[real]
         # The last place of this sum is worth 1, so its low bits are the offset in two's complement.
         whole = ir.reinterpret(offset + 1.5 * native.implicit_bit, real.unsigned)
-        sign = ir.reinterpret(value, real.unsigned) >> native.bits - self.bits & self.nar
-        return whole & self.nar - 1 | sign
+        sign = (ir.reinterpret(value, real.unsigned) >> (native.bits - self.bits)) & self.nar
+        return (whole & (self.nar - 1)) | sign
 
 
 def _define(match: re.Match[str]) -> None:
@@ -172,7 +172,7 @@ def _define(match: re.Match[str]) -> None:
 
 def _guess_twins(bits: int, limits: Limits) -> list[str]:
     exponent = math.log2(limits.magnitude or 1)
-    fitting = (es for es in range(MAX_ES + 1) if exponent == bits - 2 << es)
+    fitting = (es for es in range(MAX_ES + 1) if exponent == ((bits - 2) << es))
     return [f"posit{bits}_es{es}" for es in fitting if limits.has_nan]
 
 

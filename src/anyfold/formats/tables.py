@@ -63,7 +63,7 @@ class Table(Format):
 
     @property
     def _is_full(self) -> bool:
-        return len(self.values) == 1 << self.bits
+        return len(self.values) == (1 << self.bits)
 
     def _register(self, *, replace: bool) -> DataType:
         limits = self.limits
@@ -166,7 +166,7 @@ def _count_reached(value: Expr, thresholds: _Array) -> Expr:
     # A binary search. Each level has a table of its own, so the first few fit in registers.
     count = ir.const(0, dtypes.uint32)
     for level in range(depth):
-        spacing = 1 << depth - level
+        spacing = 1 << (depth - level)
         probes = padded[spacing // 2 - 1 :: spacing]
         probe = ir.lookup(probes, count) if level else probes[0]
         count = 2 * count + (value >= probe).astype(count.dtype)

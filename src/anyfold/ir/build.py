@@ -201,12 +201,12 @@ def power(base: Operand, exponent: Operand) -> Expr:
         if exponent in (1, 2):
             return x * x if exponent == 2 else x
         if x.dtype.is_integer and exponent >= 0:
-            bits = [exponent >> k & 1 for k in range(exponent.bit_length())]
+            bits = [(exponent >> k) & 1 for k in range(exponent.bit_length())]
             factors = [x if bit else None for bit in bits] or [x * 0 + 1]
             return _square_and_multiply(factors)
     elif (operands := promote(base, exponent))[0].dtype.is_integer:
         x, n = operands[0], astype(operands[1], dtypes.int64)
-        factors = [where((n >> k) & 1 != 0, x, 1) for k in range(x.dtype.bits)]
+        factors = [where(((n >> k) & 1) != 0, x, 1) for k in range(x.dtype.bits)]
         truncates_to_zero = (operands[1] < 0) & (abs(x) != 1)
         return where(truncates_to_zero, 0, _square_and_multiply(factors))
     return expr.Intrinsic("pow", _real(base, exponent))

@@ -47,14 +47,14 @@ def fma(a: Values, b: Values, c: Values) -> Values:
     total = product + addend
     rounded_addend = total - product
     error = (product - (total - rounded_addend)) + (addend - rounded_addend)
-    must_move = (np.abs(error) > 0) & (np.asarray(total).view(np.int64) & 1 == 0)
+    must_move = (np.abs(error) > 0) & ((np.asarray(total).view(np.int64) & 1) == 0)
     return np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
 def _clz(x: Values) -> Values:
     width = 8 * x.dtype.itemsize
     unsigned = x.astype(f"u{x.dtype.itemsize}")
-    return sum((unsigned >> bit == 0).astype(np.int64) for bit in range(width))
+    return sum(((unsigned >> bit) == 0).astype(np.int64) for bit in range(width))
 
 
 def _extreme(choose: Callable[[Values, Values], Values], zero_sign: bool) -> Any:

@@ -212,7 +212,7 @@ def _fitted(given: ir.Expr, shape: ir.Shape, role: str) -> ir.Expr:
 
 
 def _is_high(odd: ir.Expr, storage: Storage) -> ir.Expr:
-    return odd.astype(uint8) & 1 != int(storage.high_first)
+    return (odd.astype(uint8) & 1) != int(storage.high_first)
 
 
 def _unpack(packed: ir.Expr, storage: Storage, shape: ir.Shape) -> ir.Expr:

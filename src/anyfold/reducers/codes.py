@@ -19,7 +19,7 @@ def code_order(dtype: DataType) -> str | None:
 def signed_code(value: ir.Expr) -> ir.Expr:
     """The code of `value` as a signed integer, with its first bit in the sign's place."""
     dtype = value.dtype
-    return ir.reinterpret(value, dtype.signed) << 8 * dtype.itemsize - dtype.bits
+    return ir.reinterpret(value, dtype.signed) << (8 * dtype.itemsize - dtype.bits)
 
 
 def is_nan_code(dtype: DataType, code: int) -> bool:
@@ -29,4 +29,4 @@ def is_nan_code(dtype: DataType, code: int) -> bool:
 
 
 def from_signed_code(code: ir.Expr, dtype: DataType) -> ir.Expr:
-    return ir.reinterpret(code.astype(dtype.unsigned) >> 8 * dtype.itemsize - dtype.bits, dtype)
+    return ir.reinterpret(code.astype(dtype.unsigned) >> (8 * dtype.itemsize - dtype.bits), dtype)

@@ -50,7 +50,7 @@ class Int128(NamedTuple):
             upper = self.without_low_half().low.astype(int64)
             parts = upper.astype(float64) * 2.0**32, (self.low & _LOW_HALF).astype(float64)
             near = parts[0] + parts[1] if dtype is float64 else add_to_odd(*parts)
-            real = ir.where(self.high == upper >> 32, near, self.high * 2.0**64 + self.low)
+            real = ir.where(self.high == (upper >> 32), near, self.high * 2.0**64 + self.low)
             return real.astype(dtype)
         value = self.low.astype(int64 if dtype.kind is Kind.INT else uint64)
         return round_to(must_fit(self.high == Int128.of(value).high, dtype, value), dtype)

@@ -62,7 +62,7 @@ def _split(x: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
     # Shifted, k adds its eighths to the fraction too. The table's entries are that much less.
     shift, eighths = FRACTION_BITS[dtype] - _STEP_BITS, np.arange(steps, dtype=dtype.unsigned.numpy)
     powers = np.array([_ONE * 2 ** (j / steps) for j in range(steps)], dtype.numpy)
-    entry = ir.lookup(powers.view(eighths.dtype) - (eighths << shift), k_bits & steps - 1)
+    entry = ir.lookup(powers.view(eighths.dtype) - (eighths << shift), k_bits & (steps - 1))
     return ir.reinterpret(entry + (k_bits << shift), dtype), r
 
 

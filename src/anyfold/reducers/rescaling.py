@@ -36,7 +36,7 @@ def watch_range(
     def failed(state: State, count: ir.Expr) -> ir.Expr:
         own, bits = state
         overflowed, is_tiny = judge(own, count)
-        result: ir.Expr = overflowed | (is_tiny & (bits << 1 != 0))
+        result: ir.Expr = overflowed | (is_tiny & ((bits << 1) != 0))
         return result
 
     watched = then(together(fast, bits_seen), lambda results, _: results[0])

@@ -129,5 +129,5 @@ class GpuPlan:
             failure
             for word, failures in zip(reported, self._failures, strict=True)
             for bit, failure in enumerate(failures)
-            if word >> bit & 1
+            if (word >> bit) & 1
         ]

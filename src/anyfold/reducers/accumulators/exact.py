@@ -68,7 +68,7 @@ def exact_sum(
 
 
 def _as_long_float(total: Int128) -> LongFloat:
-    low, high = ((word & (1 << DIGIT_BITS) - 1, word >> DIGIT_BITS) for word in total[::-1])
+    low, high = ((word & ((1 << DIGIT_BITS) - 1), word >> DIGIT_BITS) for word in total[::-1])
     limbs = [limb.astype(int64) for limb in (*low, *high)]
     return LongFloat.of_limbs(limbs, ir.const(0), ir.const(0.0))
 

@@ -177,8 +177,8 @@ def _exponent(number: Number) -> Expr:
     limits = value.dtype.limits
     bias = 2 - math.frexp(limits.smallest_normal)[1]
     if _has_exponent_field(value.dtype) and lowest + bias > 0:
-        magnitude = bits_of(value) & (1 << value.dtype.bits - 1) - 1
-        field = (magnitude >> limits.precision - 1).astype(int16)
+        magnitude = bits_of(value) & ((1 << (value.dtype.bits - 1)) - 1)
+        field = (magnitude >> (limits.precision - 1)).astype(int16)
         return ir.where(magnitude == 0, _OF_ZERO, ir.maximum(field, lowest + bias) - bias)
     exponent = LongFloat.of(value).leading_exponent.astype(int16)
     return ir.where(value == 0, _OF_ZERO, ir.maximum(exponent, lowest))

@@ -53,7 +53,7 @@ class LongFloat:
         if layout := NATIVE_LAYOUTS.get(value.dtype):
             bits = ir.reinterpret(abs(value), value.dtype.unsigned).astype(uint64)
             field = ir.maximum(bits >> layout.mantissa_bits, 1)
-            whole = bits - (field - 1 << layout.mantissa_bits)
+            whole = bits - ((field - 1) << layout.mantissa_bits)
             exponent = field.astype(int64) - (layout.bias + layout.mantissa_bits)
         else:
             whole, exponent = magnitude(value, uint64), ir.const(0)
@@ -143,10 +143,10 @@ class LongFloat:
         digits: list[Expr] = []
         for digit in reversed(dividend):
             quotient = ir.const(0, uint64)
-            for part in (digit >> half, digit & (1 << half) - 1):
-                rest = rest << half | part
+            for part in (digit >> half, digit & ((1 << half) - 1)):
+                rest = (rest << half) | part
                 times = rest // divisor
-                quotient, rest = quotient << half | times, rest - times * divisor
+                quotient, rest = (quotient << half) | times, rest - times * divisor
             digits.insert(0, quotient)
         digits[0] |= (inexact | (rest != 0)).astype(uint64)
         return LongFloat(digits, exponent, self.shadow / ir.minimum(count, 1).astype(float64))
@@ -183,7 +183,7 @@ class LongFloat:
         spare = 62 - _DOUBLE.mantissa_bits
         exponent = ir.maximum(self.leading_exponent, _DOUBLE.min_exponent)
         (fraction, low, high), inexact = self.window(exponent - 62 - DIGIT_BITS, 3)
-        significand = high << DIGIT_BITS | low
+        significand = (high << DIGIT_BITS) | low
         if mode.random is None:
             significand |= (inexact | (fraction != 0)).astype(uint64)
         else:  # the random bits that `shift_right_rounded` has no use for
@@ -203,8 +203,8 @@ class LongFloat:
         limits, negative, finite = dtype.limits, self.shadow < 0, is_finite(self.shadow)
         unit = int(math.log2(limits.quantum))
         (fraction, low, high), inexact = self.window(ir.const(unit - DIGIT_BITS), 3)
-        last_bits = (low & 1) << DIGIT_BITS | fraction | inexact.astype(uint64)
-        even = high << DIGIT_BITS | low & _DIGIT - 1
+        last_bits = ((low & 1) << DIGIT_BITS) | fraction | inexact.astype(uint64)
+        even = (high << DIGIT_BITS) | (low & (_DIGIT - 1))
         units = even + shift_right_rounded(last_bits, DIGIT_BITS, negative, mode)
         ends = (ir.const(int(abs(end * 2**-unit)), uint64) for end in (limits.min, limits.max))
         most = ir.where(negative, *ends)
@@ -212,7 +212,7 @@ class LongFloat:
         wraps = mode.overflow == Overflow.WRAP
         units = ir.where(finite, units, 0) if wraps else ir.where(fits, units, most)
         (units,) = _signed(negative, [units.astype(int64 if limits.min else uint64)])
-        units = units << 64 - dtype.bits >> 64 - dtype.bits
+        units = (units << (64 - dtype.bits)) >> (64 - dtype.bits)
         value = units * limits.quantum if dtype.is_float else units
         return refuse_nan(self.shadow, dtype, value.astype(dtype)), fits | ir.isnan(self.shadow)
 

@@ -79,7 +79,7 @@ class _Shortcut:
     def binade(self, value: Expr, lowest: float, mantissa: int = 0) -> Expr:
         """The bits of the float with the exponent of `value` and this mantissa, or of `lowest`."""
         signed = self.work.signed
-        exponent = ir.reinterpret(value, signed) & NATIVE_LAYOUTS[self.work].max_code + 1
+        exponent = ir.reinterpret(value, signed) & (NATIVE_LAYOUTS[self.work].max_code + 1)
         return ir.maximum(exponent | mantissa, ir.reinterpret(ir.const(lowest, self.work), signed))
 
     def __call__(self, run: Run, initial: Expr | None) -> Expr:
