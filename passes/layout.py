@@ -188,8 +188,20 @@ def _continues(outer: Loop, inner: Loop) -> bool:
 
 def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Traits) -> Layout:
     """The class of `loops`. The first `operands` of the arrays are read, and the rest written."""
+    layout = _choose_schedule(loops, arrays[:operands], traits)
+    accesses = [_access(layout, loops, k, array) for k, array in enumerate(arrays)]
+    return layout._replace(accesses=tuple(accesses))
+
+
+def _is_packed(outer: Loop, inner: Loop, k: int, array: Strided) -> bool:
+    """Whether the two loops together go through the k-th array with no gaps."""
+    return inner.strides[k] == array.itemsize and outer.strides[k] == array.itemsize * inner.extent
+
+
+def _choose_schedule(loops: Loops, arrays: Sequence[Strided], traits: Traits) -> Layout:
+    """All of a Layout but its accesses, from the `arrays` that are read."""
     column, row = loops.kept[-1], loops.reduced[-1]
-    read = [k for k in range(operands) if arrays[k].buffer is not None]
+    read = [k for k, array in enumerate(arrays) if array.buffer is not None]
 
     def cost(loop: Loop) -> tuple[float, int]:
         """What it would cost to fill vectors along `loop`, and how far apart the elements are."""
@@ -200,10 +212,6 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
         if loop is row and len(loops.reduced) > 1 and loop.extent <= _NARROW:
             price += _GATHER_COST
         return price if steps else _GATHER_COST, sum(abs(loop.strides[k]) for k in read)
-
-    def packed(outer: Loop, inner: Loop, k: int) -> bool:
-        size = arrays[k].itemsize
-        return inner.strides[k] == size and outer.strides[k] == size * inner.extent
 
     short_row, interleaved = None, 1
     is_short = 0 < math.prod(loop.extent for loop in loops.reduced) <= SHORT
@@ -220,40 +228,36 @@ def classify(loops: Loops, arrays: Sequence[Strided], operands: int, traits: Tra
         schedule = Schedule.DIRECT if cost(column)[0] >= _GATHER_COST else Schedule.ACROSS
     elif rows_are_inner:
         schedule = Schedule.ALONG
-    elif column.extent <= SHORT and any(packed(row, column, k) for k in read):
+    elif column.extent <= SHORT and any(_is_packed(row, column, k, arrays[k]) for k in read):
         schedule, interleaved = Schedule.ALONG, column.extent
     else:
         schedule = Schedule.ACROSS
+    rows_are_short = is_short and schedule is Schedule.DIRECT
+    return Layout(schedule, len(loops.kept), (), short_row, interleaved, rows_are_short)
 
-    def access(k: int, array: Strided) -> Access:
-        def in_class(loop: Loop) -> bool:
-            stride = loop.strides[k]
-            if loop is column and schedule is not Schedule.ALONG:
-                if short_row and packed(column, row, k):
-                    return True
-            elif loop is column:  # its lanes run along the row, if it is read there
-                return (interleaved > 1 or not row.strides[k]) and stride in (0, array.itemsize)
-            elif loop is row and schedule is Schedule.DIRECT and stride == array.itemsize:
-                return True
-            elif loop is not row or not (short_row or schedule is Schedule.ALONG):
-                return stride == 0 and any(loop is each for each in loops.reduced)
-            elif interleaved > 1:
-                return stride == 0 or packed(row, column, k)
-            return _load_cost(stride / array.itemsize) < _GATHER_COST
 
-        every = [*loops.kept, *loops.reduced]
-        strides = tuple([loop.strides[k] if in_class(loop) else None for loop in every])
-        repeats = tuple([loop.repeats[k] for loop in every])
-        given = [loop.strides[k] for loop in every if not in_class(loop)]
-        even = array.buffer is None and any(strides) and math.gcd(array.offset, *given) % 2 == 0
-        return Access(strides, repeats, array.buffer is not None, array.swapped, even)
+def _access(layout: Layout, loops: Loops, k: int, array: Strided) -> Access:
+    """How the k-th array is walked. A stride joins the class only if the kernel gains by that."""
+    column, row = loops.kept[-1], loops.reduced[-1]
+    along, interleaved = layout.schedule is Schedule.ALONG, layout.interleaved > 1
 
-    accesses = tuple([access(k, array) for k, array in enumerate(arrays)])
-    return Layout(
-        schedule,
-        len(loops.kept),
-        accesses,
-        short_row,
-        interleaved,
-        is_short and schedule is Schedule.DIRECT,
-    )
+    def in_class(loop: Loop) -> bool:
+        stride = loop.strides[k]
+        is_near = _load_cost(stride / array.itemsize) < _GATHER_COST
+        if loop is column and along:  # its lanes run along the row, if it is read there
+            return (interleaved or not row.strides[k]) and stride in (0, array.itemsize)
+        if loop is column:
+            return is_near or bool(layout.short_row and _is_packed(column, row, k, array))
+        if loop is row and layout.schedule is Schedule.DIRECT and stride == array.itemsize:
+            return True
+        if loop is row and (layout.short_row or along):
+            return (stride == 0 or _is_packed(row, column, k, array)) if interleaved else is_near
+        # Of any other loop, it matters only that the array is the same all along a row.
+        return stride == 0 and any(loop is each for each in loops.reduced)
+
+    every = [*loops.kept, *loops.reduced]
+    strides = tuple([loop.strides[k] if in_class(loop) else None for loop in every])
+    repeats = tuple([loop.repeats[k] for loop in every])
+    given = [loop.strides[k] for loop in every if not in_class(loop)]
+    even = array.buffer is None and any(strides) and math.gcd(array.offset, *given) % 2 == 0
+    return Access(strides, repeats, array.buffer is not None, array.swapped, even)
