@@ -63,6 +63,15 @@ def decoded_type(dtype: DataType, target: ir.Target, purpose: Operation) -> Data
     return decoded
 
 
+def require_encode(dtype: DataType, target: ir.Target, purpose: Operation) -> None:
+    """Raise unless `dtype` has an encode, without which `purpose` cannot be derived."""
+    choices = registry.encodes(dtype)
+    if decoded := registry.value_type(dtype):  # an integer format may encode from an integer
+        choices.append(Operation.cast(dtype, decoded))
+    if not any(registry.find_rule(target.kind, encode) for encode in choices):
+        raise MissingLoweringError.after(target.kind, purpose, *choices)
+
+
 def has_round_trip(cast: ir.Cast, target: ir.Target) -> bool:
     """Whether a Round lowering gives the value that `cast` would decode to, without its code."""
     rule = registry.find_rule(target.kind, Operation("Round", (cast.to, cast.value.dtype)))

@@ -11,10 +11,9 @@ from collections.abc import Callable
 
 from anyfold import dtypes, ir
 from anyfold.datatype import exact, registry
-from anyfold.datatype.casts import decoded_type, has_spare_bits, round_from_odd
+from anyfold.datatype.casts import decoded_type, has_spare_bits, require_encode, round_from_odd
 from anyfold.datatype.keys import Operation
 from anyfold.datatype.native import float_remainder
-from anyfold.datatype.registry import MissingLoweringError
 from anyfold.datatype.rounding import DEFAULT_MODE
 from anyfold.dtypes import DataType, Kind, Limits, float16, float32, float64
 from anyfold.ir import Expr
@@ -61,9 +60,8 @@ def _computing_type(operation: Operation, target: ir.Target, *, encodes: bool) -
     if dtype is float16:
         return float32
     decoded = decoded_type(dtype, target, operation)
-    choices = (*registry.encodes(dtype), Operation.cast(dtype, decoded))
-    if encodes and not any(registry.find_rule(target.kind, encode) for encode in choices):
-        raise MissingLoweringError.after(target.kind, operation, *choices)
+    if encodes:
+        require_encode(dtype, target, operation)
     if dtype.is_integer and decoded.is_float:
         return dtypes.int64 if dtype.kind is Kind.INT else dtypes.uint64
     return decoded

@@ -17,7 +17,7 @@ from attrs import evolve
 
 from anyfold import dtypes, ir
 from anyfold.datatype import keys, registry
-from anyfold.datatype.casts import expand_cast, expand_round_trip, has_round_trip
+from anyfold.datatype.casts import expand_cast, expand_round_trip, has_round_trip, require_encode
 from anyfold.datatype.costs import cost
 from anyfold.datatype.derived import derive
 from anyfold.datatype.elementary import FUNCTIONS
@@ -181,8 +181,7 @@ def _expand(node: Expr, target: ir.Target) -> Expr:
         operands = [node.value] if isinstance(node, ir.FloatImm) else node.children()
         return invoke(rule, operation, operands)
     if isinstance(node, ir.FloatImm):
-        if not any(registry.find_rule(target.kind, encode) for encode in registry.encodes(of)):
-            raise registry.MissingLoweringError.after(target.kind, operation, *registry.encodes(of))
+        require_encode(of, target, operation)
         return ir.const(node.value, dtypes.float64).astype(of)
     if isinstance(node, ir.Extreme):
         return _extreme(of, greatest=isinstance(node, ir.MaxValue))
