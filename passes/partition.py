@@ -79,6 +79,7 @@ def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:
     values = {
         "panel_rows": cut.panel_width,
         "strips": _strips(loops, cut),
+        "strips_adjoin": _strips_adjoin(loops, cut),
         "panel_granules": cut.panel_width // PANEL_GRANULE,
         "chunk_granules": cut.chunk_length // GRANULE,
         "chunk_bits": 0 if merging else cut.chunks.bit_length() - 1,
@@ -95,6 +96,13 @@ def loop_arguments(loops: Loops) -> dict[str, int]:
         for array, stride in enumerate(loop.strides):
             values[f"stride{array}_{depth}"] = stride
     return values
+
+
+def _strips_adjoin(loops: Loops, cut: Partition) -> bool:
+    """Whether a panel's strips are short, and lie end to end in memory."""
+    column, row = loops.kept[-1], loops.reduced[-1]
+    apart, step = max(zip(row.strides, column.strides, strict=True))
+    return column.extent <= cut.panel_width and apart == step * column.extent <= LOOKAHEAD_BYTES
 
 
 def _strips(loops: Loops, cut: Partition) -> int:

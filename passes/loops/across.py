@@ -23,6 +23,33 @@ from anyfold.passes.partition import LOOKAHEAD_BYTES, PANEL_GRANULE, STREAMS
 _CACHED_STREAMS = 64  # how many strips of a panel stay in cache until they are read again
 
 
+class _Prefetching(Row):
+    """A vector of rows that goes down a piece, and asks meanwhile for memory that comes later.
+
+    If the strips adjoin, that is its share of the next piece, which so arrives as one stream.
+    Otherwise it is further along each strip, or from the panel's edge on in the next piece.
+    """
+
+    def __init__(
+        self, panel: Panel, first: Index, lane: Index, lanes: int, piece: Span, length: ir.Expr
+    ) -> None:
+        frame, row = panel.frame, panel.row(plus(first, lane))
+        super().__init__(frame, row.counters, row.slot)
+        adjoin, step = frame.integer("strips_adjoin"), frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
+        wraps = ir.as_expr(plus(first, step) >= panel.count)
+        along = ir.where(wraps, ir.minimum(step - ir.as_expr(panel.count), 0), step)
+        rows = ir.where(adjoin != 0, first * (length - 1), along)
+        positions = ir.where(wraps | (adjoin != 0), length, 0)
+        self.piece, self.at_first = piece, frame.distances(rows=rows, positions=positions)
+        self.drift = frame.distances(rows=adjoin * lanes, positions=-adjoin)
+
+    def rounds(self, span: Span) -> Iterator[Index]:
+        for k in super().rounds(span):
+            done = span.position(k) - self.piece.start
+            self.ahead = {x: at + done * self.drift[x] for x, at in self.at_first.items()}
+            yield k
+
+
 class Across(Panel):
     """A lane for each row. States wait in the panel while other rows take a few elements."""
 
@@ -38,18 +65,12 @@ class Across(Panel):
         tile = fold.tile_length or 1
         length = self.code.let("length", ir.maximum(self.frame.integer("strips") // tile, 1) * tile)
         for piece in self.frame.pieces(span, length):
-            for first, lane in self.vectors(self.count, lanes, tail):
-                row = self.row(plus(first, lane))
-                held, row.ahead = row.hold(state), self.ahead(first, length)
+            vectors = self.vectors(self.count, lanes, tail)
+            for (first, lane), width in zip(vectors, (lanes, tail), strict=True):
+                row = _Prefetching(self, first, lane, width, piece, length)
+                held = row.hold(state)
                 row.advance(fold, elements, piece, held)
                 row.assign(state, held)
-
-    def ahead(self, first: Index, length: Index) -> dict[ir.Var, ir.Expr]:
-        """Further across the panel, or from its edge at the start of the next piece."""
-        rows = self.frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
-        wraps = ir.as_expr(plus(first, rows) >= self.count)
-        rows_on = ir.where(wraps, ir.minimum(rows - ir.as_expr(self.count), 0), rows)
-        return self.frame.distances(rows=rows_on, positions=ir.where(wraps, length, 0))
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
         lanes = min(widths.map_lanes(values, self.frame.target), PANEL_GRANULE)
