@@ -8,7 +8,6 @@ from typing import Any
 
 from anyfold.api.arguments import geometries
 from anyfold.api.devices import Site
-from anyfold.api.gpu import kernels as gpu_kernels
 from anyfold.api.program import Program
 from anyfold.api.tensor import Argument
 from anyfold.backend.machine import emit
@@ -36,7 +35,9 @@ class Kernel:
     def _modules(self, stages: Stages | None = None) -> list[str]:
         target = self._program.target
         if target.is_gpu:
-            return [gpu_kernels.llvm_text(x, self._site, target, stages) for x in self._launches]
+            from anyfold.api.gpu.kernels import llvm_text  # which most processes never need
+
+            return [llvm_text(x, self._site, target, stages) for x in self._launches]
         return [each.nest.to_llvm(each.layout, target, stages)[1].text for each in self._launches]
 
     @functools.cached_property

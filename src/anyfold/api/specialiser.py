@@ -11,7 +11,6 @@ from anyfold import datatype, dtypes, ir
 from anyfold.api.arguments import describe, geometries
 from anyfold.api.dask import is_dask
 from anyfold.api.devices import check_target, choose_target
-from anyfold.api.gpu.plan import GpuPlan
 from anyfold.api.parameters import Signature, signature_of
 from anyfold.api.program import Program
 from anyfold.api.pytorch import to_torch
@@ -81,8 +80,11 @@ class Specialiser:
     def _runner(self, options: Hashable, *arguments: Argument) -> Callable[..., Any]:
         """A function of the arguments' arrays, which gives the result."""
         program, arrays = self.program(options, arguments), geometries(arguments)
-        plan = GpuPlan(program, arrays) if program.target.is_gpu else program.plan(arrays)
-        run: Callable[..., Any] = plan.run
+        if program.target.is_gpu:
+            from anyfold.api.gpu.plan import GpuPlan  # which most processes never need
+
+            return GpuPlan(program, arrays).run
+        run: Callable[..., Any] = program.plan(arrays).run
         return run
 
     def _build(
