@@ -34,6 +34,7 @@ from anyfold.passes.partition import GRANULE, PANEL_GRANULE
 _PANEL_BYTES = 16 << 10  # of each operand, at one position: long enough to be streamed
 _STACK_BYTES = 256 << 10  # past this, the panel is narrowed
 _ANY_WIDTH = 1 << 20
+_BYTES_AN_INSTRUCTION = 10  # what the second-level cache delivers in the time of one
 _COSTLY = 20  # nodes, constants included; fewer are as quickly computed again as read back
 _PARTIAL_BYTES = 8  # the room for each field of a partial state
 
@@ -73,7 +74,7 @@ def _work(nest: ir.Map, layout: Layout, target: ir.Target) -> float:
     moved = sum(
         value.dtype.itemsize for value in (*nest.function.params, *results[nest.row_results :])
     )
-    return widths.instructions(per_element, target) + 2 * moved / target.vector_bytes
+    return widths.instructions(per_element, target) + moved / _BYTES_AN_INSTRUCTION
 
 
 class _Kernel:
