@@ -71,6 +71,7 @@ class Slot(Record):
     job = Field()
     wake_worker = Field()
     wake_caller = Field()
+    thread = Field()
 
 
 class Job(Record):
@@ -149,6 +150,8 @@ class Scheduler:
             start = (code.symbol("serve"), slot.address)
             thread = code.call("PyThread_start_new_thread", *start, returns=system.C_LONG)
             code.leave_if(thread.equals(system.NO_THREAD))
+            slot.thread.set(thread)
+            system.keep_off_this_core(code, thread)
             pool.workers.set(started + 1)
 
     def _collect(self, code: Routine, slot: Slot, watch: Word, forks: Word) -> None:
@@ -279,6 +282,7 @@ def _offer(code: Routine, slot: Slot, job: Job, wakes: Word) -> None:
     slot.job.set(job.address)
     with code.when(slot.state.change(IDLE, OFFERED).equals(0) & wakes):
         slot.state.publish(OFFERED)  # it was SLEEPING, which only the caller ends
+        system.keep_off_this_core(code, slot.thread.get())
         _wake(code, slot.wake_worker)
 
 

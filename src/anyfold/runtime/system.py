@@ -21,6 +21,7 @@ NO_THREAD = ctypes.c_int64(ctypes.c_ulong(-1).value).value  # PYTHREAD_INVALID_T
 _STANDARD_MXCSR = 0x1F80
 _STANDARD_FPCR = 0
 _MXCSR_FLAGS = 0x3F  # which only record what has happened
+_MOST_CORES = 1024  # in a cpu_set_t
 
 
 def install(
@@ -65,6 +66,22 @@ def pause(routine: Routine, target: Target) -> None:
         routine.write("call void @llvm.x86.sse2.pause()")
     elif target.is_arm:
         routine.write("call void @llvm.aarch64.hint(i32 1)")  # yield
+
+
+def keep_off_this_core(routine: Routine, thread: Word) -> None:
+    """Confine `thread` to this thread's other cores, if it has any.
+
+    Linux often wakes a thread on its waker's core, and leaves it there for many milliseconds.
+    """
+    if sys.platform != "linux":
+        return
+    mask, size = routine.allocate(_MOST_CORES // 64).address, _MOST_CORES // 8
+    failed = routine.call("sched_getaffinity", 0, size, mask, returns=C_INT)
+    core = routine.call("sched_getcpu", returns=C_INT) & (_MOST_CORES - 1)
+    with routine.when(failed.equals(0)):
+        word, bit = mask[core // 64], routine.value(f"shl i64 1, {core & 63}")
+        word.set(word.get() - (word.get() & bit))
+        routine.call("pthread_setaffinity_np", thread, size, mask, returns=C_INT)
 
 
 def give_way(routine: Routine) -> None:
