@@ -2,7 +2,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import universal_dtypes
 
 from anyfold import datatype, dtypes, formats, ir
 from tests.datatype.lowered import (
@@ -88,7 +87,9 @@ def test_agrees_with_universal(ours, theirs):
     rng = np.random.default_rng(3)
     x = np.ldexp(rng.standard_normal(5000), rng.integers(-70, 70, 5000))
     with np.errstate(over="ignore"):
-        expected = x.astype(getattr(universal_dtypes, theirs)).astype(np.float64)
+        expected = x.astype(getattr(pytest.importorskip("universal_dtypes"), theirs)).astype(
+            np.float64
+        )
     assert_same(rounded(x, ours), expected)
 
 
