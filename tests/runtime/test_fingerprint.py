@@ -59,9 +59,11 @@ def test_what_users_define_has_no_digest(value):
     assert fingerprint((1, [value])) is None
 
 
-def test_nor_has_any_spelling_of_a_users_format():
-    dtype = datatype.register("Unprinted", 8, replace=True)
-    for spelling in (dtype, "UNPRINTED", "custom[unprinted]8"):
+@pytest.mark.parametrize("stem", ["Unprinted", "μ-law ", "a]b/"])
+def test_nor_has_any_spelling_of_a_users_format(stem):
+    dtype = af.formats.Table(name := f"{stem}2", [-1, 0, 1, 2], replace=True).dtype
+    compounds = f"custom[{name}]2", f"custom[{stem}]2", af.formats.Block(dtype, 4)
+    for spelling in (dtype, name.upper(), f"torch.{name}", *compounds):
         assert fingerprint(spelling) is None
     assert fingerprint(af.dtype("posit8")) is not None
 

@@ -22,7 +22,7 @@ from anyfold import ir
 from anyfold.datatype import registry
 from anyfold.dtypes import DataType
 
-_WORD = re.compile(r"\w+")
+_COMPOUND = re.compile(r"(custom|block)\[")
 _TRUSTED_PACKAGES = ("anyfold", "builtins", "functools", "ml_dtypes", "numpy")
 
 
@@ -70,9 +70,16 @@ class _Describer:
         parts = take_apart(value)
         if not isinstance(parts, str):
             return f"{name}({','.join([self(part) for part in parts])})"
-        if self._users_names and not self._users_names.isdisjoint(_WORD.findall(parts.lower())):
+        if self._users_names and self._may_spell_a_users_format(parts.lower()):
             raise _Foreign
         return name + ascii(parts)
+
+    def _may_spell_a_users_format(self, text: str) -> bool:
+        """By its name, a module's name for it, `custom[name]bits`, or as a part of a block."""
+        if not _COMPOUND.search(text):
+            return text.rpartition(".")[2] in self._users_names
+        joined = text.replace("]", "")  # custom[top]16 is top16
+        return any(name.replace("]", "") in joined for name in tuple(self._users_names))
 
 
 @functools.lru_cache(maxsize=512)
