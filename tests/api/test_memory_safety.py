@@ -86,9 +86,9 @@ def side():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "pack", lambda steps, size, _, tiny: pack(steps, size, tiny=tiny))
         patch.setattr(plan, "Runner", guarded_runner)
-        datatype.registry.announce_change()  # drops the plans made so far
+        datatype.revisions.announce_change()  # drops the plans made so far
         yield side
-    datatype.registry.announce_change()
+    datatype.revisions.announce_change()
 
 
 def check(layout, format, operation, side):

@@ -11,7 +11,7 @@ from tests.cuda import simulated
 
 
 def forget_gpus():
-    datatype.registry.announce_change()  # which drops every plan
+    datatype.revisions.announce_change()  # which drops every plan
     gpu_kernels.load.cache_clear()
     real_driver.get_gpu.cache_clear()
     real_driver.bindings.cache_clear()

@@ -19,7 +19,7 @@ def changes():
     seen = []
     datatype.on_change(lambda: seen.append(True))
     yield seen
-    registry._listeners.pop()
+    datatype.revisions._listeners.pop()
 
 
 def test_names_and_codes_lead_to_each_other(name):
@@ -232,7 +232,7 @@ def test_a_registered_elementary_function_wins(changes):
         assert run(ir.erf, np.float16([2]), target=target) == 3
     finally:
         del registry._rules[keys.parse(key)]
-        registry.announce_change()
+        datatype.revisions.announce_change()
     assert run(ir.erf, np.float16([20]), target=target) == 1
 
 

@@ -104,7 +104,7 @@ def test_the_table_is_bounded_and_follows_the_registry(monkeypatch):
     for number in range(25):
         table.call(number)
     assert 0 < len(table) <= 10
-    datatype.registry.announce_change()
+    datatype.revisions.announce_change()
     assert len(table) == 0
 
 

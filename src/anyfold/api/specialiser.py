@@ -16,6 +16,7 @@ from anyfold.api.program import Program
 from anyfold.api.pytorch import to_torch
 from anyfold.api.results import map_nested
 from anyfold.api.tensor import Argument, Tensor
+from anyfold.datatype.revisions import revision
 from anyfold.passes.pipeline import Pass
 from anyfold.runtime.dispatch import Dispatcher
 from anyfold.runtime.launcher import Runner
@@ -48,11 +49,9 @@ class Specialiser:
         passes: Iterable[Pass] = (),
     ) -> None:
         self._write, self._target, self._passes = write, check_target(target), _check_passes(passes)
-        self._programs: Dispatcher[Any] = Dispatcher(
-            name, self._build, lambda target: True, lambda signature: True, lambda options: True
-        )
+        self._programs: Dispatcher[Any] = Dispatcher(name, self._build, *[lambda key: True] * 4)
         self._check_dtype: Dispatcher[Any] = Dispatcher(name, lambda dtype: bool, dtypes.NUMBERS)
-        self.runner = functools.lru_cache(maxsize=_PLANS_KEPT)(self._runner)
+        self.runner = functools.lru_cache(_PLANS_KEPT)(lambda _, *key: self._runner(*key))
         _all_specialisers.add(self)
 
     def prepare(self, options: Hashable, args: Sequence[Any], *, weak: bool = False) -> Call:
@@ -62,7 +61,7 @@ class Specialiser:
             program_for = functools.partial(self.program, options)
             return Call(functools.partial(call_lazily, program_for, weak=weak), args)
         arguments, arrays, has_torch = describe(args, weak=weak)
-        runner = self.runner(options, *arguments)
+        runner = self.runner(revision(), options, *arguments)
         return Call(then(runner, _all_to_torch) if has_torch else runner, arrays)
 
     def program(self, options: Hashable, arguments: Sequence[Argument]) -> Program:
@@ -70,7 +69,7 @@ class Specialiser:
         for parameter in signature:
             self._check_dtype.lookup(parameter.dtype)
         target = choose_target(self._target, geometries(arguments))
-        program: Program = self._programs(target, signature, options)
+        program: Program = self._programs(revision(), target, signature, options)
         return program
 
     def forget(self) -> None:
@@ -88,7 +87,7 @@ class Specialiser:
         return run
 
     def _build(
-        self, target: ir.Target, signature: Signature, options: Hashable
+        self, revision: int, target: ir.Target, signature: Signature, options: Hashable
     ) -> Callable[[], Program]:
         program = Program(functools.partial(self._write, signature, options), target, self._passes)
         return lambda: program

@@ -18,10 +18,10 @@ from anyfold.datatype.registry import (
     get_type_name,
     get_type_registered,
     lowering,
-    on_change,
     wide_type,
     wide_type_for,
 )
+from anyfold.datatype.revisions import on_change
 from anyfold.datatype.rounding import Mode
 from anyfold.datatype.twins import offer_twins
 from anyfold.dtypes import Limits

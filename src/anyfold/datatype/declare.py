@@ -10,6 +10,7 @@ from anyfold import ir
 from anyfold.datatype import registry
 from anyfold.datatype.measure import measure_limits
 from anyfold.datatype.registry import CodeOrder, Declaration
+from anyfold.datatype.revisions import announce_change
 from anyfold.dtypes import DataType, Kind, Limits, names
 from anyfold.dtypes.core import FIRST_CUSTOM_CODE
 
@@ -79,7 +80,7 @@ def register(
         registry.declarations[dtype] = declaration
         names.add_type(dtype)
     if displaced:
-        registry.announce_change()
+        announce_change()
     return dtype
 
 

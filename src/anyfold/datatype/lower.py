@@ -7,7 +7,6 @@ with each of those inlined, and `y` now a uint8.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +23,7 @@ from anyfold.datatype.elementary import FUNCTIONS
 from anyfold.datatype.invoke import invoke
 from anyfold.datatype.keys import Operation
 from anyfold.datatype.native import float_remainder, is_machine_cast
+from anyfold.datatype.revisions import cached_until_change
 from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS, is_cheap, tabulate
 from anyfold.datatype.twins import possible_twins
 from anyfold.dtypes import DataType, DTypeLike, float16
@@ -37,9 +37,13 @@ _EVALUATOR = ir.Target("evaluator", features={"f16c"})
 
 _Expander = Callable[[Any, ir.Target], Expr]
 
-# Each operation is traced and lowered once, on variables. Its uses are copies of that template.
-_templates: dict[tuple[Any, ...], ir.Function] = {}
 _TEMPLATES_KEPT = 4096
+
+
+@cached_until_change(1)
+def _templates() -> dict[tuple[Any, ...], ir.Function]:
+    """Each operation is traced and lowered once, on variables. Its uses are copies of that."""
+    return {}
 
 
 def lower(value: Expr, target: ir.Target) -> Expr:
@@ -120,11 +124,11 @@ class Lowering(ir.ExprMutator):
         """`expand(node)`, lowered. The operation and `details` must tell all that it depends on."""
         operands = [self(child) for child in node.children()]
         key = (Operation.of(node), expand, self.target, *details)
-        template = _templates.get(key)
-        if template is None:
-            if len(_templates) >= _TEMPLATES_KEPT:
-                _templates.clear()
-            template = _templates[key] = self._make_template(node, expand, key)
+        templates = _templates()
+        if (template := templates.get(key)) is None:
+            if len(templates) >= _TEMPLATES_KEPT:
+                templates.clear()
+            template = templates[key] = self._make_template(node, expand, key)
         result: Expr = ir.apply(template, operands)
         if result.shape != node.shape:  # the lowering ignores a tensor, but must keep its shape
             for operand in operands:
@@ -210,7 +214,7 @@ def _extreme(dtype: DataType, *, greatest: bool) -> Expr:
     return ir.where(ir.isnan(infinite), finite, infinite)
 
 
-@functools.lru_cache(maxsize=16)
+@cached_until_change(16)
 @standard_float_mode()
 def decode_all(dtype: DataType) -> np.typing.NDArray[np.float64]:
     """The value of each code of a narrow format, in the order of the codes."""
@@ -235,7 +239,3 @@ def encode_scalar(dtype: DTypeLike, value: float) -> int:
     of = dtypes.dtype(dtype)
     constant = ir.const(value, of)
     return int(evaluate(constant if of.is_bool else bits_of(constant)))
-
-
-registry.on_change(_templates.clear)
-registry.on_change(decode_all.cache_clear)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +10,7 @@ from anyfold import dtypes
 from anyfold.datatype import keys, registry
 from anyfold.datatype.lower import decode_all
 from anyfold.datatype.registry import CodeOrder
+from anyfold.datatype.revisions import cached_until_change
 from anyfold.datatype.tabulate import MAX_ENUMERATED_BITS
 from anyfold.dtypes import DataType, DTypeLike, Kind, Limits
 from anyfold.dtypes.float_mode import standard_float_mode
@@ -21,7 +21,7 @@ _PRECISION = dtypes.float64.limits.precision
 _RANKING_OPERATIONS = ("Min", "Max", *keys.COMPARISONS)
 
 
-@functools.cache
+@cached_until_change(None)
 @standard_float_mode()
 def measure_limits(dtype: DataType) -> Limits:
     """Exact limits where every code can be decoded, and else the widest that could hold."""
@@ -60,7 +60,7 @@ def order_of(dtype: DTypeLike) -> CodeOrder | None:
     return _order_of_custom(of) if of.is_custom else None
 
 
-@functools.cache
+@cached_until_change(None)
 @standard_float_mode()
 def _order_of_custom(dtype: DataType) -> CodeOrder | None:
     declared = registry.declaration_of(dtype)
@@ -93,7 +93,3 @@ def _rises(values: _Values) -> bool:
 
 def _are_opposite(a: _Values, b: _Values) -> bool:
     return np.array_equal(a, -b, equal_nan=True)
-
-
-registry.on_change(measure_limits.cache_clear)
-registry.on_change(_order_of_custom.cache_clear)

@@ -12,6 +12,7 @@ from attrs import define
 from anyfold import dtypes, ir
 from anyfold.datatype import keys
 from anyfold.datatype.keys import Operation
+from anyfold.datatype.revisions import announce_change
 from anyfold.dtypes import DataType, DTypeLike, Limits, names
 from anyfold.ir.choice import Choice
 from anyfold.ir.target import TARGET_KINDS
@@ -62,22 +63,11 @@ class Declaration:
 by_code: dict[int, DataType] = {}
 declarations: dict[DataType, Declaration] = {}
 _rules: dict[tuple[str, Operation], Rule] = {}
-_listeners: list[Callable[[], object]] = []
 
 users_names: set[str] = set()
 """In lower case, the formats whose names alone do not say what they are."""
 altered: set[DataType] = set()
 """The native and built-in formats that users have replaced or given lowerings."""
-
-
-def on_change(callback: Callable[[], object]) -> None:
-    """Call `callback` after each registration that could change what an existing program means."""
-    _listeners.append(callback)
-
-
-def announce_change() -> None:
-    for callback in _listeners:
-        callback()
 
 
 def is_users(dtype: DataType) -> bool:

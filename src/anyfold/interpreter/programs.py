@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from anyfold import datatype, ir
+from anyfold.datatype.revisions import cached_until_change
 from anyfold.ir.evaluate import Evaluator, Values
 from anyfold.ir.target import ANY_TARGET
 from anyfold.ir.tensor import reduced_shape
 from anyfold.ir.types import evaluate_dim
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_until_change(4096)
 def _expand(node: ir.Expr) -> tuple[list[ir.Var], ir.Expr]:
     """One operation in native IR, as a function of its operands' codes."""
     codes: list[ir.Var] = []
@@ -26,9 +27,6 @@ def _expand(node: ir.Expr) -> tuple[list[ir.Var], ir.Expr]:
         return ir.reinterpret(codes[-1], operand.dtype)
 
     return codes, datatype.lower(node.map_children(stand_in), ANY_TARGET)
-
-
-datatype.on_change(_expand.cache_clear)
 
 
 class Interpreter(Evaluator):

@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyfold import datatype
+from anyfold.datatype.revisions import revision
+from anyfold.dtypes.names import table_lock
 from anyfold.ir.target import Target
 from anyfold.ir.types import MAX_RANK
 from anyfold.runtime import launcher, objects, system
@@ -70,7 +72,7 @@ class Shortcuts:
     def __init__(self, prepare: Callable[..., Any], holder: type, slots: Sequence[str]) -> None:
         # The builtin borrows their values, which a property would not keep alive.
         assert all(type(getattr(holder, name)) is MemberDescriptorType for name in slots)
-        self._prepare, self._generation = prepare, 0
+        self._prepare = prepare
         self._table = _Table({}, self._on_miss, holder, tuple(slots))
         self.call: functools.partial[Any] = functools.partial(self._first_call)
         _all_shortcuts.add(self)
@@ -79,7 +81,6 @@ class Shortcuts:
         return len(self._table.entries)
 
     def clear(self) -> None:
-        self._generation += 1
         self._table.entries.clear()
 
     def _first_call(self, *args: Any) -> Any:
@@ -89,7 +90,7 @@ class Shortcuts:
 
     def _on_miss(self, met: list[Any], *args: Any) -> Any:
         """`met` lists each object that the key describes, and then the key."""
-        generation, call = self._generation, self._prepare(*args)
+        began_in, call = revision(), self._prepare(*args)
         if type(call) is not Call:
             return call
         key, entries = met.pop(), self._table.entries
@@ -98,9 +99,11 @@ class Shortcuts:
             named = [x for x in met if type(x) not in opened and not isinstance(x, tuple)]
             if len(entries) >= CAPACITY:
                 entries.clear()
-            if _cannot_change(named) and generation == self._generation:
+            if _cannot_change(named):
                 number = int.from_bytes(key[:WORD_BYTES], sys.byteorder, signed=True)
-                entries[number] = _Entry(key, call.runner, named)
+                with table_lock:  # so a change is either seen here, or clears the entry later
+                    if revision() == began_in:
+                        entries[number] = _Entry(key, call.runner, named)
         return call.run()
 
 

@@ -23,6 +23,7 @@ from anyfold.api.dask.tasks import Merge, Portable, Reader, read_chunk, result_c
 from anyfold.api.program import Geometry, Program
 from anyfold.api.results import Results, map_nested
 from anyfold.api.tensor import Argument
+from anyfold.datatype.revisions import cached_until_change
 from anyfold.dtypes.float_mode import standard_float_mode
 from anyfold.ir.types import evaluate_dim
 from anyfold.passes.specialise import bind_dimensions
@@ -37,7 +38,7 @@ Place: TypeAlias = Mapping[ir.Dim, int]
 """A chunk's number along each dimension."""
 
 _matched = functools.lru_cache(maxsize=_SPLITS_KEPT)(match_dimensions)
-_split = functools.lru_cache(maxsize=_SPLITS_KEPT)(split_at_chunks)
+_split = cached_until_change(_SPLITS_KEPT)(split_at_chunks)
 
 
 @standard_float_mode()  # constants are folded, and formats lowered

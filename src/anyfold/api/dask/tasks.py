@@ -12,12 +12,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from attrs import field, frozen
 
-from anyfold import datatype, ir
+from anyfold import ir
 from anyfold.api.dask.codes import as_chunk
 from anyfold.api.program import Geometry, Program
 from anyfold.api.stored import Array
 from anyfold.api.tensor import Tensor
 from anyfold.backend.machine import host_target
+from anyfold.datatype.revisions import cached_until_change
 from anyfold.passes.lower_datatypes import lower_datatypes
 from anyfold.runtime.fingerprint import fingerprint
 
@@ -38,7 +39,7 @@ class Portable:
     function: ir.Function = field(eq=False, repr=False)
 
     @staticmethod
-    @functools.lru_cache(maxsize=_PROGRAMS_KEPT)
+    @cached_until_change(_PROGRAMS_KEPT)
     def of(function: ir.Function) -> Portable:
         """Users' formats are lowered here, so that workers need not know them."""
         if (token := fingerprint(function)) is None:
@@ -72,19 +73,15 @@ def _unpack(token: bytes, packed: bytes) -> Portable:
     return Portable(token, pickle.loads(zlib.decompress(packed))[-1])
 
 
-@functools.lru_cache(maxsize=_PROGRAMS_KEPT)
+@cached_until_change(_PROGRAMS_KEPT)
 def _program(portable: Portable) -> Program:
     return Program(lambda: portable.function, host_target())
 
 
-@functools.lru_cache(maxsize=_PLANS_KEPT)
+@cached_until_change(_PLANS_KEPT)
 def _runner(portable: Portable, *arrays: Geometry) -> Callable[..., Any]:
     run: Callable[..., Any] = _program(portable).plan(arrays).run
     return run
-
-
-datatype.on_change(_program.cache_clear)
-datatype.on_change(_runner.cache_clear)
 
 
 def read_chunk(declared: np.dtype[Any], chunk: Any) -> Array:

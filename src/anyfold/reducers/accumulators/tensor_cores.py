@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-
-from anyfold import datatype, dtypes
+from anyfold import dtypes
+from anyfold.datatype.revisions import cached_until_change
 from anyfold.dtypes import DTypeLike
 from anyfold.reducers.accumulators.model import Accumulator
 
@@ -21,7 +20,7 @@ _MEASURED = (
 )
 
 
-@functools.lru_cache(maxsize=64)
+@cached_until_change(64)
 def tensor_core(gpu: str, input_format: DTypeLike) -> Accumulator:
     """The accumulator with which the tensor cores of `gpu` multiply matrices of `input_format`."""
     name, given = str(gpu).lower(), dtypes.dtype(input_format).name
@@ -34,6 +33,3 @@ def tensor_core(gpu: str, input_format: DTypeLike) -> Accumulator:
         raise ValueError(f"no model of the {name} for {given}; it has {', '.join(known)}")
     every = dict.fromkeys(each for row in _MEASURED for each in row[0])
     raise ValueError(f"unknown GPU {gpu!r}; choose from {', '.join(every)}")
-
-
-datatype.on_change(tensor_core.cache_clear)
