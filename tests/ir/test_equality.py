@@ -1,3 +1,4 @@
+import copy
 import math
 import pickle
 
@@ -58,12 +59,13 @@ def test_structural_equality(a, b, equal):
     assert (ir.structural_hash(a) == ir.structural_hash(b)) is equal
 
 
-def test_sharing_neither_counts_nor_costs():
-    def doubled(value, times):
-        for _ in range(times):
-            value = value + value
-        return value
+def doubled(value, times):
+    for _ in range(times):
+        value = value + value
+    return value
 
+
+def test_sharing_neither_counts_nor_costs():
     assert ir.structural_equal(doubled(x, 2), (x + x) + (x + x))
     assert ir.structural_equal(doubled(x, 2000), doubled(x, 2000))
     assert not ir.structural_equal(doubled(x, 2000), doubled(y, 2000))
@@ -72,3 +74,17 @@ def test_sharing_neither_counts_nor_costs():
 def test_a_program_survives_pickling():
     program = ir.function(lambda v: v[1:].reshape(-1, 2) / v.shape[0], ir.TensorType(["n"], "int8"))
     assert ir.structural_equal(pickle.loads(pickle.dumps(program)), program)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_deep_programs_are_cloned_with_what_they_share(clone):
+    inner = doubled(x, 5000)
+    program = ir.Function([x], doubled(inner, 40) - inner)
+    same_inner, same_program = clone((inner, program))
+    assert ir.structural_equal(same_program, program) and same_program.body.b is same_inner
+
+
+@pytest.mark.parametrize("kind", [ir.TypeVar, ir.GlobalTypeVar, ir.Var])
+def test_a_name_is_a_string(kind):
+    with pytest.raises(TypeError, match="a name is a string, not 3"):
+        kind(3)

@@ -20,7 +20,7 @@ from anyfold import dtypes, ir
 from anyfold.dtypes import DataType, Kind
 from anyfold.ir import rules
 from anyfold.ir.choice import Choice
-from anyfold.ir.node import IRTypeError, Node, node
+from anyfold.ir.node import IRTypeError, Node, node, text
 from anyfold.ir.operators import Operators
 from anyfold.ir.types import (
     Dim,
@@ -103,7 +103,7 @@ class Expr(Node, Operators):
 class Var(Expr):
     """A variable. Two are the same only if they are one object; the name is for people."""
 
-    name: str
+    name: str = field(converter=text)
     annotation: Type = field(default=None, converter=as_type)
 
     def infer_type(self) -> Type:

@@ -54,8 +54,9 @@ def node(cls: _Class) -> _Class:
 class Node:
     """An immutable piece of IR. Printing one gives its text form."""
 
-    __slots__ = ("_children",)  # found on first use: every pass asks for them
+    __slots__ = ("_children", "_depth")  # each is found on first use
     _children: tuple[Node, ...]
+    _depth: int
 
     def field_values(self) -> tuple[Any, ...]:
         """The arguments that would construct this node again."""
@@ -78,7 +79,7 @@ class Node:
         new = [function(child) for child in old]
         if all(map(operator.is_, new, old)):
             return self
-        return type(self)(*_refill(self.field_values(), iter(new)))
+        return type(self)(*refill(self.field_values(), iter(new)))
 
     def replace(self, **changes: Any) -> Self:
         """A node like this one, with other values in some fields."""
@@ -90,8 +91,10 @@ class Node:
 
         return to_text(self)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
-        return type(self), self.field_values()
+    def __reduce__(self) -> tuple[Any, ...]:
+        from anyfold.ir.pickling import reduce_node  # which is built on the nodes
+
+        return reduce_node(self)
 
 
 def _field_names(cls: Any) -> tuple[str, ...]:
@@ -108,6 +111,13 @@ def _make_field_getter(cls: type) -> Callable[[Node], tuple[Any, ...]]:
 field_names: Callable[[type], tuple[str, ...]] = functools.cache(_field_names)
 _field_getter: Callable[[type], Callable[[Node], tuple[Any, ...]]]
 _field_getter = functools.cache(_make_field_getter)
+
+
+def text(name: object) -> str:
+    """A converter for a node's name."""
+    if not isinstance(name, str):
+        raise TypeError(f"a name is a string, not {name!r:.60}")
+    return name
 
 
 def walk(root: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
@@ -135,12 +145,12 @@ def _collect(values: Iterable[Any], found: list[Node]) -> list[Node]:
     return found
 
 
-def _refill(values: tuple[Any, ...], children: Iterator[Any]) -> list[Any]:
+def refill(values: tuple[Any, ...], children: Iterator[Any]) -> list[Any]:
     """`values`, with the next of `children` in the place of each node."""
     filled = list(values)
     for position, value in enumerate(values):
         if isinstance(value, Node):
             filled[position] = next(children)
         elif type(value) is tuple:
-            filled[position] = tuple(_refill(value, children))
+            filled[position] = tuple(refill(value, children))
     return filled

@@ -20,7 +20,7 @@ from anyfold import dtypes
 from anyfold.dtypes import DataType
 from anyfold.ir import limits
 from anyfold.ir.choice import Choice
-from anyfold.ir.node import IRTypeError, Node, node
+from anyfold.ir.node import IRTypeError, Node, node, text
 from anyfold.ir.operators import DimOperators
 
 MAX_RANK = 64
@@ -68,7 +68,7 @@ class Unique(Type):
 class TypeVar(Unique):
     """A parameter of generic code: a type, a dtype, a shape or one dimension."""
 
-    name: str
+    name: str = field(converter=text)
     kind: TypeKind = field(default=TypeKind.TYPE, converter=TypeKind)
 
 
@@ -76,7 +76,7 @@ class TypeVar(Unique):
 class GlobalTypeVar(Unique):
     """The name of an algebraic data type. A TypeData defines it and a TypeCall applies it."""
 
-    name: str
+    name: str = field(converter=text)
     kind: TypeKind = field(default=TypeKind.ADT, converter=TypeKind)
 
     def __getitem__(self, args: Any) -> TypeCall:

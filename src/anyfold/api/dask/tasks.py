@@ -59,18 +59,18 @@ class Portable:
 
     @functools.cached_property
     def _packed(self) -> bytes:
-        nodes = list(ir.walk(self.function))  # children first, so that pickle need not recurse
+        nodes = ir.walk(self.function)
         if externs := [node.function.name for node in nodes if isinstance(node, ir.ExternCall)]:
             raise pickle.PicklingError(
                 f"the C function {externs[0]} cannot be sent to another process; "
                 "compute with scheduler='threads', or write the lowering as IR"
             )
-        return zlib.compress(pickle.dumps(nodes))
+        return zlib.compress(pickle.dumps(self.function))
 
 
 @functools.lru_cache(maxsize=_PROGRAMS_KEPT)
 def _unpack(token: bytes, packed: bytes) -> Portable:
-    return Portable(token, pickle.loads(zlib.decompress(packed))[-1])
+    return Portable(token, pickle.loads(zlib.decompress(packed)))
 
 
 @cached_until_change(_PROGRAMS_KEPT)
