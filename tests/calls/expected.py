@@ -28,11 +28,10 @@ class Between(NamedTuple):
 
     low: Fraction | float
     high: Fraction | float
-    or_nan: bool = False
 
     def admits(self, got):
         if got != got:
-            return self.or_nan or self.low != self.low
+            return self.low != self.low
         if isinstance(self.low, float) and self.low is self.high:
             return repr(float(got)) == repr(self.low)
         return self.low <= got <= self.high
@@ -75,9 +74,7 @@ def _result(value, dtype, slack=0):
     if not slack:
         return exactly(_in_format(number(value), dtype))
     slack += Fraction((FLOAT64 if dtype.is_custom else dtype).limits.quantum)
-    # No bound covers a result that does not fit. Beyond float64 it is infinite, or NaR.
-    is_nar = dtype.name.startswith("posit") and abs(value) + slack > FLOAT64.max
-    return Between(*(_in_format(number(value + gap), dtype) for gap in (-slack, slack)), is_nar)
+    return Between(*(_in_format(number(value + gap), dtype) for gap in (-slack, slack)))
 
 
 def _scaled(row):

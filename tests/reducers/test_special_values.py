@@ -105,3 +105,18 @@ def test_nan_and_subnormals_are_not_zero(dtype):
     x = af.cast(np.array([[0, -0.0, 0], [0, nan, 0], [least, -least, nan]]), dtype)
     results = af.reduce(("any", "all", "count_nonzero"), x, 1)
     assert_array_equal(results, [[False, True, True], [False, False, True], [0, 1, 3]])
+
+
+def test_only_a_true_infinity_becomes_a_posits_nar():
+    huge, largest = np.finfo(float).max, af.dtype("posit16").max
+    x = np.array([[huge, huge, -huge, huge], [-huge, -huge, 1, -huge], [inf, 1, 1, 1]])
+    signed, unsigned = [largest, -largest, nan], [largest, largest, nan]
+    for call, expected in (
+        (lambda **to: af.sum(x, 1, **to), signed),
+        (lambda **to: af.sum(x[:, :1], 1, initial=x[:, 0], **to), signed),
+        (lambda **to: af.max(x[:, :1], 1, alpha=4, **to), signed),
+        (lambda **to: af.dot(x, x, **to), unsigned),
+        (lambda **to: af.norm2(x, 1, **to), unsigned),
+        (lambda **to: af.var(x, 1, **to), unsigned),
+    ):
+        assert_array_equal(np.asarray(call(dtype="posit16")), expected)

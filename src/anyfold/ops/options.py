@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import operator
 from collections.abc import Collection
 from typing import Any
 
@@ -19,7 +20,7 @@ from anyfold.reducers import Reducer, Run
 from anyfold.reducers.catalogue import Operation, Request, misplaced
 from anyfold.reducers.integer_sum import Int128
 from anyfold.reducers.reducer import State, map_state
-from anyfold.reducers.results import round_to, total_type
+from anyfold.reducers.results import is_finite, round_to, saturated, total_type
 
 
 def _operand(value: Any) -> ir.Expr | None:
@@ -143,6 +144,8 @@ def _round(value: ir.Expr | Int128, options: Options, dtype: DataType) -> ir.Exp
     kept = ir.where(beta == 0, -0.0, beta * previous.astype(float64))
     has_room = dtype.is_float and dtype.limits.precision + SPARE_BITS <= float64.limits.precision
     estimate = (fma_to_odd if has_room else ir.fma)(real, alpha, kept)
+    factors = real, alpha, beta, ir.where(beta == 0, 0, previous.astype(float64))
+    estimate = saturated(estimate, functools.reduce(operator.and_, map(is_finite, factors)), dtype)
     word = value.low if isinstance(value, Int128) else value
     if dtype.is_float or word.dtype.is_float:
         return round_to(estimate, dtype)

@@ -82,7 +82,7 @@ def _product(request: Request) -> Reducer:
 
 
 def _variance(request: Request, *, root: bool) -> Reducer:
-    return variance(request.operand, request.ddof, root=root)
+    return variance(request.operand, request.result, request.ddof, root=root)
 
 
 def _extreme(goal: Goal, request: Request) -> Reducer:

@@ -18,7 +18,7 @@ from anyfold.reducers.compose import then, tiled, together
 from anyfold.reducers.integer_sum import integer_runs
 from anyfold.reducers.reducer import Reducer, Retry, State
 from anyfold.reducers.rescaling import at_both_ends, watch_range
-from anyfold.reducers.results import fits_float32, is_finite, is_narrow
+from anyfold.reducers.results import fits_float32, is_finite, is_narrow, saturated
 from anyfold.reducers.terms import Terms
 
 # A run of n terms errs by less than n half-ulps of their summed magnitudes.
@@ -103,9 +103,14 @@ def float_sum(
             for scale in scales:
                 total = total / scale if scale > 1 else total
             shrinks = [scale for scale in scales if scale < 1]
+            if initial is None and not shrinks:
+                return last(total, count)
+            finite = is_finite(total)
             if initial is not None:
-                total += functools.reduce(ir.build.multiply, shrinks, initial.astype(float64))
-            return functools.reduce(ir.build.divide, shrinks, last(total, count))
+                start = functools.reduce(ir.build.multiply, shrinks, initial.astype(float64))
+                total, finite = total + start, finite & is_finite(start)
+            total = functools.reduce(ir.build.divide, shrinks, last(total, count))
+            return saturated(total, finite, result)
 
         return then(_stack(terms, work, _SHORT_RUN, scales), finish)
 
@@ -145,4 +150,5 @@ def root_sum_of_squares(dtype: DataType, result: DataType) -> Reducer:
 
     if work is float32:
         return watch_range(root(work), work, judge, root(float64))
-    return watch_range(root(work), work, judge, at_both_ends(lambda s: root(work, s), degree=1))
+    careful = at_both_ends(functools.partial(root, work), result, degree=1)
+    return watch_range(root(work), work, judge, careful)

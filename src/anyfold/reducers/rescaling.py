@@ -11,6 +11,7 @@ from anyfold import ir
 from anyfold.dtypes import DataType
 from anyfold.reducers.compose import then, together
 from anyfold.reducers.reducer import Reducer, Retry, State
+from anyfold.reducers.results import saturated
 
 _SCALE = 2.0**600  # brings either end of float64's range to where squares are safe
 
@@ -43,7 +44,7 @@ def watch_range(
     return evolve(watched, retry=Retry(failed, careful))
 
 
-def at_both_ends(at_scale: Callable[[float], Reducer], degree: int) -> Reducer:
+def at_both_ends(at_scale: Callable[[float], Reducer], result: DataType, degree: int) -> Reducer:
     """Right wherever `at_scale(1)` overflows or underflows float64.
 
     `at_scale(s)` multiplies the elements by s, and so its result by s to the power `degree`.
@@ -51,9 +52,9 @@ def at_both_ends(at_scale: Callable[[float], Reducer], degree: int) -> Reducer:
 
     def last(results: State, count: ir.Expr) -> ir.Expr:
         small, large = results
-        magnified_fits = small < math.inf
+        magnified_fits, finite = small < math.inf, large < math.inf
         for _ in range(degree):
             small, large = small / _SCALE, large * _SCALE
-        return ir.where(magnified_fits, small, large)
+        return ir.where(magnified_fits, small, saturated(large, finite, result))
 
     return then(together(at_scale(_SCALE), at_scale(1 / _SCALE)), last)

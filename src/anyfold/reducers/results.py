@@ -37,6 +37,14 @@ def is_finite(value: ir.Expr) -> ir.Expr:
     return abs(value) < float("inf")
 
 
+def saturated(value: ir.Expr, should_be_finite: ir.Expr, result: DataType) -> ir.Expr:
+    """A float64 on its way to `result`. A posit would take an overflow for a true infinity."""
+    if result.limits.has_infinity:
+        return value
+    overflowed = should_be_finite & (abs(value) > dtypes.float64.max)
+    return ir.where(overflowed, ir.copysign(dtypes.float64.max, value), value)
+
+
 def must_fit(condition: ir.Expr, dtype: DataType, value: ir.Expr) -> ir.Expr:
     return ir.check(condition, OverflowError, f"the result does not fit {dtype}", value)
 

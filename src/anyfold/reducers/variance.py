@@ -116,13 +116,13 @@ def _exact_words(value: ir.Expr) -> list[ir.Expr]:
     return [(value - low).astype(float64), low.astype(float64)]
 
 
-def variance(dtype: DataType, ddof: float, *, root: bool) -> Reducer:
-    """The variance in float64, or with `root` the standard deviation."""
+def variance(dtype: DataType, result: DataType, ddof: float, *, root: bool) -> Reducer:
+    """The variance, or with `root` the standard deviation, as a float64 to round to `result`."""
 
     def finish(moments: Moments) -> ir.Expr:
         weight = ir.where(moments.size > max(ddof, 0), 1 / (moments.size - ddof), math.nan)
-        result: ir.Expr = (moments.spread[0] + moments.spread[1]) * weight
-        return ir.sqrt(result) if root else result
+        square: ir.Expr = (moments.spread[0] + moments.spread[1]) * weight
+        return ir.sqrt(square) if root else square
 
     def by_tiles(length: int, summarise: Callable[[Run], Moments], scale: float = 1) -> Reducer:
         def lift(value: ir.Expr) -> Moments:
@@ -158,4 +158,5 @@ def variance(dtype: DataType, ddof: float, *, root: bool) -> Reducer:
         return evolve(uncentred, retry=Retry(cancelled, centred(1)))
     if squares.quantum > _SMALL_SQUARE and squares.largest < 1 / _SMALL_MEAN:
         return centred(1)
-    return watch_range(centred(1), float64, judge, at_both_ends(centred, degree=1 if root else 2))
+    careful = at_both_ends(centred, result, degree=1 if root else 2)
+    return watch_range(centred(1), float64, judge, careful)
