@@ -1,3 +1,4 @@
+import collections
 import pickle
 from typing import NamedTuple
 
@@ -155,7 +156,7 @@ def test_it_looks_like_its_function():
         (lambda: af.compile(len), "ir.Function"),
         (lambda: af.jit(lambda x: x, static="y"), "no parameter 'y'"),
         (lambda: af.jit(lambda x: None)(X), "returned None"),
-        (lambda: af.jit(lambda pair: pair[0])((X, X)), "one by one"),
+        (lambda: af.jit(lambda named: named[0])({0: X}), "one by one"),
         (lambda: af.jit(lambda x: x)(np.array(["a"])), "string"),
         (lambda: af.jit(lambda x: x)(1j), "complex"),
         (lambda: af.jit(lambda x, y: x + y)(X, X[:2]), "broadcast"),
@@ -207,6 +208,20 @@ def test_a_check_takes_an_exception_or_its_class(error):
 def test_the_matrix_operator():
     w = np.array([[1.0, 2], [3, 4]])
     assert af.jit(lambda x: w @ x @ x.T @ w)(w).tolist() == (w @ w @ w.T @ w).tolist()
+
+
+def test_a_traced_function_takes_tuples_of_arrays():
+    Layer = collections.namedtuple("Layer", "weights gain axes")
+
+    @af.jit
+    def total(layer, rest):
+        (first,), second = rest
+        return af.sum(layer.weights * layer.gain - first, layer.axes) + second
+
+    for a, b in ((X, X), (X, X + 1), (X + 2, X)):  # the first must not decide which is which
+        for gain in (2, 4):
+            got = total(Layer(a, gain, (0,)), rest=((b,), b[0]))
+            np.testing.assert_allclose(got, (a * gain - b).sum(0) + b[0], atol=1e-4)
 
 
 def test_an_ir_function_takes_tuples_of_arrays():

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias, overload
 
-import numpy as np
-
 from anyfold import dtypes, ir
 from anyfold.api.arguments import describe, geometries
 from anyfold.api.inspection import Kernel
+from anyfold.api.outlines import filled, is_ir, is_setting, operand_names, outline_of
 from anyfold.api.parameters import Signature, Weak, trace
 from anyfold.api.results import Results
 from anyfold.api.specialiser import Specialiser, then, with_shortcuts
@@ -25,8 +23,6 @@ from anyfold.passes.infer_types import infer_types
 from anyfold.passes.pipeline import Pass
 from anyfold.passes.specialise import bind_dimensions, specialise
 
-_MARKS_OF_DATA = ("__array__", "__cuda_array_interface__", "__len__", "__float__", "__complex__")
-_SETTINGS = (bool, str, tuple, dict, set, type, enum.Enum, np.dtype, ir.Expr)
 _Split: TypeAlias = tuple[Hashable, Sequence[Any]]
 
 _ONLY_ARRAYS = None
@@ -92,30 +88,26 @@ class Compiled(Specialiser):
     def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Split | None:
         """The options and the run-time operands of a call; or None if it is a call on IR.
 
-        The options have each argument's position or keyword; for a static one, its value too.
+        The options have each argument's position or keyword, and its outline.
         """
-        if not (keywords or self._static or any(map(_is_setting, map(type, args)))):
+        if not (keywords or self._static or any(map(is_setting, map(type, args)))):
             return _ONLY_ARRAYS, args
         options: list[tuple[Any, ...]] = []
         operands = []
         for place, value in (*enumerate(args), *keywords.items()):
-            if not (place in self._static_places or _is_setting(value.__class__)):
-                options.append((place,))
-                operands.append(value)
-            elif _is_ir(value):
+            if is_ir(value):
                 return None
-            else:
-                options.append((place, value, _identity(value)))
+            static = place in self._static_places
+            options.append((place, outline_of(value, operands, static=static)))
         return tuple(options), operands
 
     def _trace(self, signature: Signature, options: Any) -> Any:
-        entries = options or [(position,) for position in range(len(signature))]
-        places = [place for place, *setting in entries if not setting]
-        names = [self._name(place) for place in places]
+        entries = options or [(position, None) for position in range(len(signature))]
+        names = [name for place, each in entries for name in operand_names(each, self._name(place))]
 
         def build(*operands: ir.Expr) -> Any:
-            given = dict(zip(places, operands, strict=True))
-            values = {place: setting[0] if setting else given[place] for place, *setting in entries}
+            remaining = iter(operands)
+            values = {place: filled(outline, remaining) for place, outline in entries}
             args = [value for place, value in values.items() if isinstance(place, int)]
             keywords = {place: value for place, value in values.items() if isinstance(place, str)}
             try:
@@ -170,7 +162,7 @@ class _CompiledFunction(Compiled):
             if sorted(keywords) != sorted(later := [param.name for param in params[len(args) :]]):
                 raise TypeError(f"the function's remaining parameters are {later}")
             args = [*args, *map(keywords.get, later)]
-        if any(map(_is_ir, args)):
+        if any(map(is_ir, args)):
             return None
         if self._ir is not self._declared:
             args = _tensors_in(tuple(args), ir.TupleType([param.type for param in params]))
@@ -242,28 +234,6 @@ def _converted(operand: ir.Expr, param: ir.Var) -> ir.Expr:
     return in_format(operand, param.dtype)
 
 
-def _is_ir(value: Any) -> bool:
-    return isinstance(value, ir.Expr) or (type(value) is tuple and any(map(_is_ir, value)))
-
-
-@functools.lru_cache(maxsize=256)
-def _is_setting(kind: Any) -> bool:
-    """Whether the values of a class are neither numbers nor arrays."""
-    return issubclass(kind, _SETTINGS) or not any(hasattr(kind, mark) for mark in _MARKS_OF_DATA)
-
-
-def _identity(value: Any) -> Hashable:
-    """What tells apart static values that are equal, as 1 and 1.0 are, or 0.0 and -0.0."""
-    if isinstance(value, tuple):
-        return tuple(map(_identity, value))
-    if not isinstance(value, Hashable):
-        raise TypeError(
-            f"a static argument must be hashable, and this is or holds a {type(value).__name__}; "
-            "pass arrays one by one"
-        )
-    return type(value), value.hex() if isinstance(value, float) else None
-
-
 def compile(
     function: ir.Function, *, target: ir.Target | str = "llvm", passes: Iterable[Pass] = ()
 ) -> Compiled:
@@ -291,8 +261,9 @@ def jit(
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Compile a Python function of arrays, by running it once on IR variables.
 
-    Arrays and numbers are arguments of the kernel. Strings, dtypes, bools, None, tuples and the
-    parameters named in `static` reach the function as they are, and each value compiles anew.
+    Arrays, tuples that hold arrays, and numbers are arguments of the kernel. Strings, dtypes,
+    bools, None, other tuples and the parameters named in `static` reach the function as they are,
+    and each value compiles anew.
     """
     if function is None:
         return functools.partial(jit, **options)
