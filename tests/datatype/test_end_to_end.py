@@ -67,3 +67,8 @@ def test_a_format_whose_type_code_is_past_255(name):
 def test_a_name_that_its_family_cannot_define_is_free():
     dtype = datatype.register("posit61", 61, replace=True)
     assert af.dtype("custom[posit]61") is dtype
+
+
+def test_a_tensor_with_no_decode_shows_its_codes(name):
+    shown = repr(af.from_bits(np.uint8([1, 2]), datatype.register(name, 8)))
+    assert shown == f"Tensor(codes=array([1, 2], dtype=uint8), shape=(2,), dtype={name})"

@@ -15,6 +15,7 @@ import anyfold  # for `cast`, which returns Tensors and so is reached at call ti
 from anyfold import dtypes
 from anyfold.api.gpu.arrays import GpuArray, on_gpu
 from anyfold.api.stored import Array, CutError, Stored
+from anyfold.datatype import registry
 from anyfold.dtypes import DataType, DTypeLike
 from anyfold.formats import Block
 from anyfold.ops.blocks import Storage
@@ -246,6 +247,8 @@ class Tensor:
         options = np.get_printoptions()
         is_long = self.size > options["threshold"]
         shown = Tensor.of(self.stored.edges(options["edgeitems"])) if is_long else self
+        if not all(map(_is_readable, self.stored.storage.factors)):
+            return f"Tensor(codes={self.codes!r}, shape={self.shape}, dtype={self.dtype})"
         values = np.array2string(
             np.asarray(shown), separator=", ", prefix="Tensor(", threshold=0 if is_long else None
         )
@@ -256,6 +259,10 @@ class Tensor:
         from anyfold.api.definitions import describe, restore  # that module is built on this one
 
         return restore, (describe(self.stored, with_code=True), self.stored.arrays)
+
+
+def _is_readable(dtype: DataType) -> bool:
+    return not dtype.is_custom or registry.value_type(dtype) is not None
 
 
 def _sequence(given: Sequence[Any]) -> Sequence[Any]:
