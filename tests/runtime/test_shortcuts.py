@@ -70,7 +70,33 @@ def test_a_hit_runs_on_its_own_arrays():
     assert len(table) == 1 and counts.tolist() == [[1, 1], [2, 2], [3, 3]]
 
 
-X, Y = np.zeros(3), np.zeros(3)
+def test_a_hit_may_reorder_its_arrays_and_add_numbers():
+    def prepare(a, number, b):
+        return Call(lambda *arrays: list(map(float, arrays)), [b, np.array(number), a, b])
+
+    table = Shortcuts(prepare, Holder, ["content"])
+    for a, number, b in [(1, 7, 2), (3, 7, 4), (5, 8, 6)]:
+        assert table.call(np.array(a), number, np.array(b)) == [b, number, a, b]
+    assert len(table) == 2
+
+
+def test_repeated_calls_with_out_see_its_state():
+    x, out = np.arange(9.0).reshape(3, 3), np.ones(3)
+    for expected in ([7, 25, 43], [13, 49, 85]):
+        assert af.sum(x, 1, alpha=2, beta=1, out=out) is out and out.tolist() == expected
+    af.sum(x, 1, alpha=2, beta=1, out=x[2])
+    assert x[2].tolist() == [12, 31, 50]
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        af.sum(x, 1, alpha=2, beta=1, out=out)
+
+
+class Viewer:
+    def __array__(self, dtype=None, copy=None):
+        return np.array(1.0)
+
+
+X = np.zeros(3)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +105,9 @@ X, Y = np.zeros(3), np.zeros(3)
         (([1],), arrays_in),
         ((np.ma.zeros(3),), arrays_in),
         ((tuple(range(1000)),), arrays_in),
-        ((X, Y), lambda args: [Y, X]),
-        ((X, 2), lambda args: [X, np.array(2)]),
+        ((X, X, 2), lambda args: [X, np.array(2)]),
+        ((X,), lambda args: [X.copy()]),
+        ((Viewer(),), lambda args: [np.asarray(args[0])]),
         (({"a": X, "b": X},), arrays_in),
     ],
 )

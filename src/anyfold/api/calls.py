@@ -109,4 +109,5 @@ def _prepare_reduction(
         operands["previous"] = out[0] if isinstance(out, tuple) else out
     call = prepare(build, operands, **settings)
     assert isinstance(call, Call)
-    return deliver(call.run(), out)
+    run = call.runner
+    return Call(lambda *arrays: deliver(run(*arrays[:-1]), arrays[-1]), [*call.arrays, out])

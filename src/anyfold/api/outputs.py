@@ -11,6 +11,8 @@ from anyfold.api.devices import check_same_place
 from anyfold.api.gpu.arrays import GpuArray
 from anyfold.api.operands import as_operand, codes_of, format_of, is_array
 
+_NUMPY_VALUES = (np.ndarray, np.generic)
+
 
 def formats_of(out: Any) -> Any:
     """The format of `out`, or the formats of a tuple of them."""
@@ -22,12 +24,21 @@ def formats_of(out: Any) -> Any:
 
 def deliver(result: Any, out: Any) -> Any:
     """Copy `result` into `out`, and return `out`. If any part does not fit, none is copied."""
+    if _is_like(result, out):
+        out[...] = result
+        return out
     for source, target in list(_pairs(result, out)):
         if type(target) is GpuArray:
             target.assign(source)
         else:
             np.copyto(target, source)
     return out
+
+
+def _is_like(result: Any, out: Any) -> bool:
+    """Whether both are NumPy's, with one shape and dtype."""
+    is_numpy = type(out) is np.ndarray and isinstance(result, _NUMPY_VALUES)
+    return is_numpy and (out.shape, out.dtype) == (result.shape, result.dtype)
 
 
 def _pairs(result: Any, out: Any) -> Iterator[tuple[Any, Any]]:
@@ -43,8 +54,7 @@ def _pairs(result: Any, out: Any) -> Iterator[tuple[Any, Any]]:
         raise ValueError(
             f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}"
         )
-    is_numpy = type(out) is np.ndarray and isinstance(result, np.ndarray | np.generic)
-    if is_numpy and out.dtype == result.dtype:
+    if _is_like(result, out):
         yield result, out
     elif format_of(out) is format_of(result):
         pair = codes_of(result), codes_of(out)

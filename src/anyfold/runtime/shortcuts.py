@@ -54,11 +54,12 @@ class _Table(NamedTuple):
     on_miss: Callable[..., Any]
     holder: type
     slots: tuple[str, ...]
+    native: type = Runner
 
 
 class _Entry(NamedTuple):
     key: bytes
-    runner: Runner
+    runner: Callable[..., Any]
     named: list[object]  # held, so that the addresses in the key are not reused
 
 
@@ -94,28 +95,41 @@ class Shortcuts:
         if type(call) is not Call:
             return call
         key, entries = met.pop(), self._table.entries
-        if key and type(call.runner) is Runner and _are_all_in_order(call.arrays, met):
-            opened = np.ndarray, dict, self._table.holder
-            named = [x for x in met if type(x) not in opened and not isinstance(x, tuple)]
+        opened = np.ndarray, dict, self._table.holder
+        named = [x for x in met if type(x) not in opened and not isinstance(x, tuple)]
+        if key and _cannot_change(named) and (runner := _on_arrays_met(call, met)):
             if len(entries) >= CAPACITY:
                 entries.clear()
-            if _cannot_change(named):
-                number = int.from_bytes(key[:WORD_BYTES], sys.byteorder, signed=True)
-                with table_lock:  # so a change is either seen here, or clears the entry later
-                    if revision() == began_in:
-                        entries[number] = _Entry(key, call.runner, named)
+            number = int.from_bytes(key[:WORD_BYTES], sys.byteorder, signed=True)
+            with table_lock:  # so a change is either seen here, or clears the entry later
+                if revision() == began_in:
+                    entries[number] = _Entry(key, runner, named)
         return call.run()
 
 
-def _are_all_in_order(arrays: Sequence[Any], met: list[Any]) -> bool:
-    """Whether the arrays that the builtin meets are those that the runner takes, for any call."""
+def _on_arrays_met(call: Call, met: list[Any]) -> Callable[..., Any] | None:
+    """What repeats `call`, given the arrays that the builtin meets. None if that is not known."""
     found = [x for x in met if type(x) is np.ndarray]
-    if len(found) != len(arrays) or not all(map(operator.is_, found, arrays)):
-        return False
-    # One array under two keywords does not show which of them comes first.
-    keywords = next((met[k:] for k, x in enumerate(met) if type(x) is dict), [])
-    late = [id(x) for x in keywords if type(x) is np.ndarray]
-    return len(set(late)) == len(late)
+    runner, arrays = call
+    if len(found) == len(arrays) and all(map(operator.is_, found, arrays)):
+        # One array under two keywords does not show which of them comes first.
+        keywords = next((met[k:] for k, x in enumerate(met) if type(x) is dict), [])
+        return runner if _are_distinct([x for x in keywords if type(x) is np.ndarray]) else None
+    # The others must have been made from numbers, which the key covers.
+    made = tuple([x for x in arrays if not any(x is each for each in found)])
+    if not (_are_distinct(found) and all(map(_is_a_number_held, made))):
+        return None
+    place = {id(x): k for k, x in enumerate((*found, *made))}
+    order = [place[id(x)] for x in arrays]
+    return lambda *given: runner(*map((given + made).__getitem__, order))
+
+
+def _is_a_number_held(value: Any) -> bool:
+    return type(value) is np.ndarray and value.ndim == 0 and value.flags.owndata
+
+
+def _are_distinct(values: list[Any]) -> bool:
+    return len(set(map(id, values))) == len(values)
 
 
 def _cannot_change(values: list[Any]) -> bool:
@@ -123,7 +137,7 @@ def _cannot_change(values: list[Any]) -> bool:
         hash(tuple(values))
     except TypeError:
         return False
-    return True
+    return not any(hasattr(type(x), "__array__") and not isinstance(x, np.generic) for x in values)
 
 
 def _clear_all() -> None:
@@ -173,6 +187,17 @@ class _Scan(Record):
     def describe(self, value: Word) -> None:
         self.address.routine.call("describe", self.address, value)
 
+    def run(self, runner: Word) -> Word:
+        """Call `runner` on the arrays."""
+        code, call = self.address.routine, (runner, self.arrays.get(), self.array_count.get())
+        is_native = objects.Object(runner).type.get().equals(self.setting("native"))
+        result = code.variable(0)
+        with code.when(is_native):
+            result.set(code.call("execute", *call))
+        with code.when(is_native.equals(0)):
+            result.set(code.call("PyObject_Vectorcall", *call, 0))
+        return result.get()
+
     def setting(self, name: str) -> Word:
         return objects.item(self.table.get(), _Table._fields.index(name))
 
@@ -208,7 +233,7 @@ def _write_recall() -> Routine:
                 ):
                     # Another thread may clear the table while this one runs.
                     runner = objects.hold(objects.item(entry, _Entry._fields.index("runner")))
-                    result = code.call("execute", runner, arrays, scan.array_count.get())
+                    result = scan.run(runner)
                     objects.release(runner)
                     code.give(result)
 
