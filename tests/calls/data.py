@@ -166,6 +166,22 @@ def operand(dtype, view, shape, axes, mood, rng, distinct=DISTINCT_ROWS):
     return typed(np.broadcast_to(view.of(codes, rng), shape), dtype), values
 
 
+def output(dtype, view, shape, mood, rng, over=None):
+    """An array to write to, and its values. It lies in the memory of `over`, if it can."""
+    codes = view.of(_scalars(dtype, shape, [], mood, rng, 2)[0], rng)
+    memory = None if over is None else af.bits(over)
+    while getattr(memory, "base", None) is not None:
+        memory = memory.base
+    if (
+        dtype.bits == 8 * dtype.itemsize
+        and not dtype.is_bool
+        and np.size(memory) > codes.nbytes > 0
+    ):
+        start = rng.integers(memory.size - codes.nbytes)
+        codes = np.ndarray(shape, codes.dtype, memory, start)
+    return typed(codes, dtype), values_of(codes.astype(dtype.unsigned.numpy), dtype)
+
+
 def typed(codes, dtype):
     if dtype.is_custom:
         return af.from_bits(codes, dtype)

@@ -2,15 +2,17 @@
 
 import math
 from fractions import Fraction
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
+from attrs import evolve
 
 import anyfold as af
 from tests.formats.reference import round_among
 from tests.ops import blocks
 from tests.reducers import bounds
-from tests.reducers.accumulators.reference import emulate, number, rounded
+from tests.reducers.accumulators.reference import add, emulate, multiply, number, rounded
 
 TOTALS = ("sum", "prod", "norm1", "absmax", "dot", "matmul")
 REALS = ("mean", "var", "std", "norm2", "logsumexp")
@@ -20,6 +22,8 @@ LOGICAL = {"any": np.any, "all": np.all, "count_nonzero": np.count_nonzero}
 FLOAT32, FLOAT64, INT64 = map(af.dtype, ("float32", "float64", "int64"))
 # Only min and max give these formats, and they round nothing.
 _UNROUNDED = ("bool", "nf4", "shuffled", "top16", "plain_top16", "float8_e8m0fnu")
+_ANY_INTEGER = SimpleNamespace(is_float=False)
+_TINY = Fraction(1, 2**2000)
 _FAR_OUT = 5000  # an exponent beyond every format
 
 
@@ -41,6 +45,16 @@ class Between(NamedTuple):
         return " to ".join(map(str, ends))
 
 
+class _Anything:
+    """Where an overflow may or may not come about, so may any value, or a refusal of NaN."""
+
+    def admits(self, got):
+        return True
+
+
+ANYTHING = _Anything()
+
+
 def exactly(value):
     return Between(value, value)
 
@@ -60,6 +74,21 @@ def default_type(name, formats):
     return FLOAT64 if _column(formats) == 2 else FLOAT32
 
 
+def result_type(name, formats, options):
+    if name in (*POSITIONS, *LOGICAL):
+        return default_type(name, formats)
+    accumulated = getattr(options.get("acc"), "result", None)
+    return options.get("dtype") or accumulated or default_type(name, formats)
+
+
+def can_blend(name, formats, options):
+    """Whether there is a reference for this call with alpha and beta."""
+    dtype = result_type(name, formats, options)
+    if name in (*POSITIONS, *LOGICAL) or dtype.name in _UNROUNDED:
+        return False
+    return dtype.is_float or (name in ("sum", "norm1", "dot", "matmul") and "acc" not in options)
+
+
 def _in_format(value, dtype, **mode):
     """A number rounded to `dtype`, or the error that it must raise."""
     if value != value and not dtype.limits.has_nan:
@@ -69,6 +98,8 @@ def _in_format(value, dtype, **mode):
 
 
 def _result(value, dtype, slack=0):
+    if dtype is _ANY_INTEGER:
+        return exactly(value)
     if not dtype.is_float and not dtype.min <= value <= dtype.max:
         raise OverflowError
     if not slack:
@@ -184,6 +215,10 @@ def _extreme(name, row, initial, dtype, *, indices, left_out):
 
 
 def _emulated(name, acc, rows, formats, keep, initial):
+    if acc.rounding == "stochastic":  # each step is monotonic, and goes one way or the other
+        ways = (evolve(acc, rounding=way, seed=None) for way in ("down", "up"))
+        low, high = (_emulated(name, way, rows, formats, keep, initial).low for way in ways)
+        return Between(Fraction(low), Fraction(high)) if math.isfinite(low - high) else ANYTHING
     are_finite = all(np.isfinite(row[keep]).all() for row in rows)
     rows = [[number(x) for x in row.tolist()] for row in rows]
     total = emulate(name, acc, rows, formats, keep.tolist(), initial)
@@ -217,6 +252,22 @@ def expected(name, formats, options, dtype, rows, keep, initial):
     if name in ("var", "std", "norm2"):
         return _spread(name, row, options.get("ddof", 0), column, dtype, default)
     return _total(name, rows, initial, column, dtype, acc == "exact")
+
+
+def expected_blend(name, formats, options, dtype, previous, *data):
+    """`alpha * result + beta * previous`, of a result that is a float64 or an exact integer."""
+    unblended = expected(name, formats, options, FLOAT64 if dtype.is_float else _ANY_INTEGER, *data)
+    if unblended is ANYTHING:
+        return ANYTHING
+    alpha, beta = number(options["alpha"]), number(options.get("beta", 0))
+    kept = multiply(beta, previous) if beta else -0.0
+    ends = [add(multiply(alpha, number(end)), kept) for end in unblended]
+    if not all(abs(end) < math.inf for end in ends):
+        return _result(ends[0], dtype) if repr(ends[0]) == repr(ends[1]) else ANYTHING
+    low, high = sorted(map(Fraction, ends))
+    if not dtype.is_float:
+        return _result(low, dtype)
+    return _result((low + high) / 2, dtype, (high - low) / 2 + abs(Fraction(kept)) / 2**53 + _TINY)
 
 
 def expected_cast(value, dtype, rounding=None, overflow=None):

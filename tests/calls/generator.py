@@ -10,7 +10,16 @@ from typing import NamedTuple
 
 import anyfold as af
 from tests.calls.data import View, format_named
-from tests.calls.expected import EXTREMES, LOGICAL, POSITIONS, REALS, TOTALS, default_type
+from tests.calls.expected import (
+    EXTREMES,
+    LOGICAL,
+    POSITIONS,
+    REALS,
+    TOTALS,
+    can_blend,
+    default_type,
+    result_type,
+)
 from tests.ops.blocks import ELEMENTS
 
 COMMON = ("float32", "float32", "float32", "float64", "float64", "float16", "bfloat16", "bfloat16")
@@ -25,6 +34,11 @@ OTHERS = ("bool", "nf4", "shuffled", "top16", "plain_top16", "float8_e8m0fnu")
 BLOCKS = (
     *("mxfp4", "mxfp4", "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxint8", "nvfp4"),
     *("block[int8,row,float32]", "block[int4,6,float16]", "block[nf4,64,bfloat16]"),
+    *("block[int8,48,float32]", "block[float8_e5m2,tensor,float32]"),
+)
+TILES = (
+    *("block[float8_e4m3fn,128x128,float32]", "block[float8_e4m3fn,4x16,float32]"),
+    *("block[int4,3x10,float16]", "block[float4_e2m1fn,16x1,e8m0]", "block[int8,allx1,float32]"),
 )
 FAMILIES = (COMMON, COMMON, COMMON, COMMON, INTEGERS, INTEGERS, FLOATS, POSITS, FIXED, OTHERS)
 RESULTS = ("float64", "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "posit16")
@@ -36,7 +50,9 @@ ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "odd")
 SINGLE = (*TOTALS[:4], *REALS, *EXTREMES[:2], *POSITIONS, *LOGICAL)
 FAVOURITES = ("sum", "sum", "max", "argmax", "var", "logsumexp", "dot", "dot", "matmul", "matmul")
 
-MOST_ELEMENTS, MOST_IN_A_LONG_CASE, MOST_EMULATED_STEPS = 12_000, 600_000, 70
+# A long case reaches several chunks, panels and threads. A broad one is long on every axis at once.
+MOST_ELEMENTS = {"short": 12_000, "long": 600_000, "broad": 400_000, "beyond the caches": 6_000_000}
+MOST_EMULATED_STEPS = 70
 
 
 class Recipe(NamedTuple):
@@ -46,7 +62,7 @@ class Recipe(NamedTuple):
     lengths: list[int | None]  # None where each case draws its own
     axes: tuple[int, ...]
     views: list[View]
-    arrays: dict[str, View]  # of where=, initial= and out=
+    arrays: dict[str, View]  # of where=, initial=, out= and a masked array's mask
     initial_format: af.DataType
 
 
@@ -71,6 +87,8 @@ def _accumulator(source, name, formats):
     dtype = source.choice(ACCUMULATORS)
     if dtype.startswith("posit"):
         options.pop("rounding", None)
+    elif source.random() < 0.15 and name != "prod":
+        options |= {"rounding": "stochastic", "seed": source.randrange(2**64)}
     elif seldom():
         options["overflow"] = source.choice(["saturate", "nan" if "float" in dtype else "wrap"])
     elif seldom() and "term" not in options:
@@ -123,8 +141,15 @@ def _options(source, names, formats):
     arrays = {
         "where": name != "matmul" and seldom(0.2),
         "initial": is_plain and not has_blocks and seldom(0.2, (*TOTALS, *EXTREMES)),
-        "out": is_plain and "acc" not in options and seldom(0.1),
+        "out": is_plain and seldom(0.12),
+        "mask": name != "matmul" and seldom(0.08),
     }
+    if is_plain and can_blend(name, formats, options) and seldom(0.15):
+        is_whole = not result_type(name, formats, options).is_float
+        options["alpha"] = source.choice([1, 2, -3] if is_whole else [1, -2, 0.1, 1e-30, 1e30])
+        if seldom(0.7):
+            options["beta"] = source.choice([0, 1, -1] if is_whole else [0, 1, -0.5, 0.3])
+            arrays["out"] = True
     return options, [key for key, given in arrays.items() if given]
 
 
@@ -133,14 +158,14 @@ def draw_recipe(seed):
     names = (source.choice([*SINGLE, *FAVOURITES, "cast", "cast", "cast"]),)
     if source.random() < 0.08:
         names = tuple(source.sample(SINGLE, source.randint(2, 3)))
-    families = FAMILIES + (BLOCKS,) * (names != ("cast",))
+    rank = source.choice([3, 3, 4] if names == ("matmul",) else [1, 2, 2, 2, 2, 3, 3, 4])
+    families = FAMILIES + (BLOCKS, TILES if rank > 1 else BLOCKS) * (names != ("cast",))
     formats = [format_named(source.choice(source.choice(families)))]
     if names[0] in ("dot", "matmul"):
         formats.append(
             source.choice([formats[0], format_named(source.choice(source.choice(families)))])
         )
 
-    rank = source.choice([1, 2, 2, 2, 2, 3, 3, 4])
     axes = source.sample(range(rank), source.choice([1, 1, source.randint(1, rank)]))
     if names == ("cast",):
         options, arrays, axes = _cast_options(source), [], []
@@ -150,9 +175,12 @@ def draw_recipe(seed):
     else:
         options, arrays = _options(source, names, formats)
     if names == ("matmul",):
-        rank = source.choice([3, 3, 4])  # (..., rows, inner, columns)
-        axes = [rank - 2]
-    lengths = [None if source.random() < 0.62 else source.randint(1, 8) for _ in range(rank)]
+        axes = [rank - 2]  # of (..., rows, inner, columns)
+    chance_of_any_length = 0.8 if names == ("matmul",) else 0.62
+    lengths = [
+        None if source.random() < chance_of_any_length else source.randint(1, 8)
+        for _ in range(rank)
+    ]
     for axis in [k for k in range(rank) if lengths[k] is None][2 + (rank == 3) :]:
         lengths[axis] = source.randint(2, 4)
 
@@ -162,7 +190,12 @@ def draw_recipe(seed):
         for k in range(len(formats))
     ]
     results = rank if "keepdims" in options else rank - len(axes)
-    ranks = {"where": (rank, 0.25), "initial": (results, 0.4), "out": (results, 0)}
+    ranks = {
+        "where": (rank, 0.25),
+        "mask": (rank, 0),
+        "initial": (results, 0.4),
+        "out": (results, 0),
+    }
     arrays = {key: View.draw(source, ranks[key][0], repeats=ranks[key][1]) for key in arrays}
     initial_format = formats[0]
     if initial_format.is_float and source.random() < 0.5:
@@ -181,20 +214,28 @@ def _length(rng, most):
     return int(length if length <= most else rng.integers(9, max(min(most, 70), 12)))
 
 
-def draw_shape(recipe, rng, *, long, empty):
-    """A `long` one reaches several chunks, panels and threads."""
-    shape, free = (
-        [n or 1 for n in recipe.lengths],
-        [k for k, n in enumerate(recipe.lengths) if not n],
-    )
-    widest = max(abs(step) for view in recipe.views for step in view.steps)
-    most = MOST_IN_A_LONG_CASE * rng.uniform(0.12, 1) / math.sqrt(widest) if long else MOST_ELEMENTS
-    for count, axis in enumerate(rng.permutation(free), 1):
-        room = max(int(most / math.prod(shape) / 9 ** (len(free) - count)), 9)
-        if isinstance(recipe.options.get("acc"), af.Accumulator) and axis in recipe.axes:
-            steps = MOST_EMULATED_STEPS * (15 if long else 1)
-            room = max(min(room, steps // math.prod(shape[k] for k in recipe.axes)), 9)
-        shape[axis] = room if long and count == len(free) else _length(rng, room)
+def draw_shape(recipe, rng, size, *, empty):
+    shape = [n or 1 for n in recipe.lengths]
+    free = [k for k, n in enumerate(recipe.lengths) if not n]
+    is_emulated = isinstance(recipe.options.get("acc"), af.Accumulator)
+    has_one_kind = len({axis in recipe.axes for axis in free}) < 2
+    if size == "beyond the caches" and (is_emulated or has_one_kind):
+        size = "broad"  # or the reference would be slow
+    most = MOST_ELEMENTS[size]
+    if size != "short":
+        widest = max(abs(step) for view in recipe.views for step in view.steps)
+        most *= rng.uniform(0.12, 1) / math.sqrt(widest)
+    if recipe.names == ("matmul",) and len(free) == 3:  # its operands are far smaller than that
+        most *= 8
+    for left, axis in zip(range(len(free))[::-1], rng.permutation(free), strict=True):
+        room = most / math.prod(shape)
+        is_even = size not in ("short", "long") and left
+        room = room ** (1 / (left + 1)) * 3 ** rng.uniform(-1, 1) if is_even else room / 9**left
+        if is_emulated and axis in recipe.axes:
+            steps = MOST_EMULATED_STEPS * (1 if size == "short" else 15)
+            room = min(room, steps // math.prod(shape[k] for k in recipe.axes))
+        room = max(int(room), 9)
+        shape[axis] = room if is_even or (size != "short" and not left) else _length(rng, room)
     if empty:
         shape[rng.integers(len(shape))] = 0
     return tuple(shape)

@@ -8,7 +8,7 @@ from tests.formats.reference import probes, round_among
 
 def random_table(length):
     values = np.random.default_rng(length).standard_normal(length - 1).astype(np.float32)
-    return formats.Table(f"book{length}", np.unique(np.append(values, 0)))
+    return formats.Table(f"book{length}", np.unique(np.r_[values, 0.0].astype(float)))
 
 
 @pytest.mark.parametrize("length", [2, 5, 16, 200, 256, 40_000])
