@@ -31,7 +31,7 @@ from anyfold.passes.loops.panel import Panel
 from anyfold.passes.loops.rows import Cell, Row, Rows, State
 from anyfold.passes.partition import GRANULE, PANEL_GRANULE
 
-_PANEL_BYTES = 16 << 10  # of each operand, at one position: long enough to be streamed
+_PANEL_BYTES = 32 << 10  # of each operand, at one position: long enough to be streamed
 _STACK_BYTES = 256 << 10  # past this, the panel is narrowed
 _ANY_WIDTH = 1 << 20
 _BYTES_AN_INSTRUCTION = 10  # what the second-level cache delivers in the time of one

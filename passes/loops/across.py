@@ -5,11 +5,16 @@ for piece in pieces(row, strips)          a few strips of memory at a time
     held = state[row]
     for k in piece { held += x[k, row] }
     state[row] = held
+
+Strips that come from main memory get a load instruction each, by unrolling the innermost loop.
+Processors prefetch for each instruction, and one that hops between strips gets a quarter less.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+
+from attrs import evolve
 
 from anyfold import ir
 from anyfold.ir.writer import Index, plus
@@ -21,33 +26,28 @@ from anyfold.passes.loops.rows import Row, State
 from anyfold.passes.partition import LOOKAHEAD_BYTES, PANEL_GRANULE, STREAMS
 
 _CACHED_STREAMS = 64  # how many strips of a panel stay in cache until they are read again
+_CACHE_LINE = 64
 
 
-class _Prefetching(Row):
-    """A vector of rows that goes down a piece, and asks meanwhile for memory that comes later.
+class _Unrolled(Row):
+    def rounds(self, span: Span) -> Iterator[Index]:
+        assert isinstance(span.count, int)
+        yield from range(span.count)
 
-    If the strips adjoin, that is its share of the next piece, which so arrives as one stream.
-    Otherwise it is further along each strip, or from the panel's edge on in the next piece.
-    """
 
-    def __init__(
-        self, panel: Panel, first: Index, lane: Index, lanes: int, piece: Span, length: ir.Expr
-    ) -> None:
-        frame, row = panel.frame, panel.row(plus(first, lane))
-        super().__init__(frame, row.counters, row.slot)
-        adjoin, step = frame.integer("strips_adjoin"), frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
-        wraps = ir.as_expr(plus(first, step) >= panel.count)
-        along = ir.where(wraps, ir.minimum(step - ir.as_expr(panel.count), 0), step)
-        rows = ir.where(adjoin != 0, first * (length - 1), along)
-        positions = ir.where(wraps | (adjoin != 0), length, 0)
-        self.piece, self.at_first = piece, frame.distances(rows=rows, positions=positions)
-        self.drift = frame.distances(rows=adjoin * lanes, positions=-adjoin)
+class _Rolled(Row):
+    """Where it prefetches may `drift` from each strip of a piece to the next."""
+
+    piece: Span
+    drift: dict[ir.Var, ir.Expr]
 
     def rounds(self, span: Span) -> Iterator[Index]:
+        at_first = self.ahead
         for k in super().rounds(span):
             done = span.position(k) - self.piece.start
-            self.ahead = {x: at + done * self.drift[x] for x, at in self.at_first.items()}
+            self.ahead = {x: at + done * self.drift[x] for x, at in at_first.items()}
             yield k
+        self.ahead = at_first
 
 
 class Across(Panel):
@@ -60,17 +60,49 @@ class Across(Panel):
         return min(fold.tile_length, _CACHED_STREAMS) if rereads else fold.tile_length
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
-        lanes = min(widths.fold_lanes(fold, elements, self.frame.target), PANEL_GRANULE)
-        tail = min(max(widths.tail_lanes(fold, elements, self.frame.target), lanes // 2), lanes)
-        tile = fold.tile_length or 1
-        length = self.code.let("length", ir.maximum(self.frame.integer("strips") // tile, 1) * tile)
-        for piece in self.frame.pieces(span, length):
-            vectors = self.vectors(self.count, lanes, tail)
-            for (first, lane), width in zip(vectors, (lanes, tail), strict=True):
-                row = _Prefetching(self, first, lane, width, piece, length)
-                held = row.hold(state)
-                row.advance(fold, elements, piece, held)
-                row.assign(state, held)
+        frame, code = self.frame, self.code
+        lanes, tail = widths.across_lanes(fold, elements, frame.target)
+        strips, tile = frame.integer("strips"), fold.tile_length or 1
+        length = code.let("length", ir.maximum(strips // tile, 1) * tile)
+        whole = code.index("whole", self.count // lanes * lanes)
+        line = frame.elements_in(_CACHE_LINE)
+
+        def go_down(row: Row, piece: Span) -> None:
+            held = row.hold(state)
+            row.advance(fold, elements, piece, held)
+            row.assign(state, held)
+
+        for piece in frame.pieces(span, length):
+            done: Index = 0
+            if widths.waits_for_memory(fold, elements, line):
+                full = evolve(piece, count=fold.tile_length or STREAMS)
+                is_streamed = (strips == STREAMS) & (ir.as_expr(piece.count) == full.count)
+                done = code.let("streamed", ir.where(is_streamed, whole, 0))
+                for first, lane in self.whole_vectors(0, done, min(line, lanes)):
+                    row = _Unrolled(frame, self.row(first + lane).counters, first + lane)
+                    row.ahead = frame.distances(**self.along_the_strips(first, length))
+                    go_down(row, full)
+            for first, lane in self.whole_vectors(done, whole, lanes):
+                go_down(self.rolled(first, lane, lanes, piece, length), piece)
+            for first, lane in self.masked_vectors(whole, self.count, tail):
+                go_down(self.rolled(first, lane, tail, piece, length), piece)
+
+    def along_the_strips(self, first: Index, length: ir.Expr) -> dict[str, ir.Expr]:
+        """How far on to prefetch: further along, or from the panel's edge on in the next piece."""
+        step = self.frame.elements_in(LOOKAHEAD_BYTES // STREAMS)
+        wraps = ir.as_expr(plus(first, step) >= self.count)
+        rows = ir.where(wraps, ir.minimum(step - ir.as_expr(self.count), 0), step)
+        return {"rows": rows, "positions": ir.where(wraps, length, 0)}
+
+    def rolled(self, first: Index, lane: Index, lanes: int, piece: Span, length: ir.Expr) -> Row:
+        """If the strips adjoin, each vector asks for its share of the next piece, as one stream."""
+        frame, adjoin = self.frame, self.frame.integer("strips_adjoin")
+        row = _Rolled(frame, self.row(first + lane).counters, first + lane)
+        apart = self.along_the_strips(first, length)
+        share = {"rows": first * (length - 1), "positions": length}
+        row.ahead = frame.distances(**{k: ir.where(adjoin != 0, share[k], apart[k]) for k in share})
+        row.piece, row.drift = piece, frame.distances(rows=adjoin * lanes, positions=-adjoin)
+        return row
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
         lanes = min(widths.map_lanes(values, self.frame.target), PANEL_GRANULE)

@@ -49,11 +49,16 @@ class Panel(Rows):
 
         They cover `stride` and `tail` numbers, with `rows` lanes for each.
         """
-        code, lanes = self.code, stride * rows
-        whole = code.index("whole", count // stride * stride)
-        with code.loop("vector", 0, whole, stride) as first, code.lanes(lanes) as lane:
-            yield first, lane
+        whole = self.code.index("whole", count // stride * stride)
+        yield from self.whole_vectors(0, whole, stride, rows)
         yield from self.masked_vectors(whole, count, tail, rows)
+
+    def whole_vectors(
+        self, start: Index, stop: Index, stride: int, rows: int = 1
+    ) -> Iterator[tuple[Index, Index]]:
+        code = self.code
+        with code.loop("vector", start, stop, stride) as first, code.lanes(stride * rows) as lane:
+            yield first, lane
 
     def masked_vectors(
         self, start: Index, stop: Index, stride: int, rows: int = 1

@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from anyfold import ir
 from anyfold.ir.counts import floor_power_of_two
 from anyfold.passes.contents import outside_folds, sweeps_in
-from anyfold.passes.partition import GRANULE
+from anyfold.passes.partition import GRANULE, PANEL_GRANULE
 
 _ACCUMULATORS = 4
+_BYTES_COMPUTED_A_LINE = 768
 _C_CALL = 20  # instructions, roughly
 _BUSY = 48  # with this many operations a round, fewer accumulators keep the processor fed
 
@@ -97,3 +98,15 @@ def instructions(values: Iterable[ir.Expr], target: ir.Target) -> float:
         _C_CALL if isinstance(node, ir.ExternCall) else node.dtype.itemsize / target.vector_bytes
         for node in operations(values)
     )
+
+
+def across_lanes(fold: ir.Fold, elements: Sequence[ir.Expr], target: ir.Target) -> tuple[int, int]:
+    """The lanes of whole vectors of neighbouring rows, and of the masked ones that finish them."""
+    whole = min(fold_lanes(fold, elements, target), PANEL_GRANULE)
+    return whole, min(max(tail_lanes(fold, elements, target), whole // 2), whole)
+
+
+def waits_for_memory(fold: ir.Fold, elements: Sequence[ir.Expr], line: int) -> bool:
+    """Whether a cache line, of `line` elements, is taken in faster than memory delivers it."""
+    work = [x for _, computed in innermost(fold, elements) for x in operations(computed)]
+    return line * sum(x.dtype.itemsize for x in work) <= _BYTES_COMPUTED_A_LINE

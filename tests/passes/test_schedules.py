@@ -59,6 +59,16 @@ def test_narrow_and_strided_layouts_match_numpy(layout):
     np.testing.assert_array_equal(position, rows.argmin(-1))
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("sum", "float32"), ("sum", "float64"), ("argmax", "int32")]
+)
+def test_an_outer_axis_too_large_for_the_caches_matches_numpy(name, dtype):
+    values = np.random.default_rng(5).integers(-120, 120, 3_000_000).astype(dtype)
+    for columns in (513, 1024, 2999, 9001, 100_003):
+        x = values[: values.size // columns * columns].reshape(-1, columns)
+        np.testing.assert_array_equal(getattr(af, name)(x, 0), getattr(np, name)(x, 0))
+
+
 @pytest.mark.parametrize("order", ["sequential", "pairwise"])
 def test_an_ordered_fold_gives_the_same_bits_along_and_across_rows(order):
     acc = af.Accumulator("float16", order=order)
