@@ -91,6 +91,8 @@ def intrinsic(code: Builder, node: ir.Intrinsic, args: list[Value]) -> Value:
             return code.fneg(x) if dtype.is_float else code.sub(constant(x.type, 0), x)
         case "abs" if not dtype.is_float:
             return code.elementwise("abs", x, I1(0)) if dtype.kind is Kind.INT else x
+        case "trunc_to_int32":
+            return code.freeze(code.fptosi(x, vector_of(I32, node.lanes)))
         case "clz":
             return code.elementwise("ctlz", x, I1(0))
         case "byteswap":

@@ -86,6 +86,12 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         """An intrinsic whose result has the type of its first argument."""
         return self.intrinsic(name, args[0].type, args, [args[0].type])
 
+    def freeze(self, value: Value) -> Value:
+        """`value`, with some fixed number wherever it is poison."""
+        frozen = ll.Instruction(self.block, value.type, "freeze", [value])
+        self._insert(frozen)
+        return frozen
+
     def at(self, pointer: Value, offset: Value) -> Value:
         if offset.get_reference() == "0":
             return pointer

@@ -18,7 +18,7 @@ CONVERSIONS = ("Cast", "Round")
 CALL = "Call.intrin."
 
 MACHINE_INTRINSICS = frozenset(
-    {"neg", "abs", "isnan", "copysign", "fma", "multiply_add", "clz", "byteswap"}
+    {"neg", "abs", "isnan", "copysign", "fma", "multiply_add", "trunc_to_int32", "clz", "byteswap"}
     | {"sqrt", "floor", "ceil", "trunc", "rint", "fmod"}
 )
 """The intrinsics that a backend computes by itself, on native types other than float16."""

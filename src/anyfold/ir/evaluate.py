@@ -86,6 +86,7 @@ _OPERATIONS: dict[str, Callable[..., Values]] = {
     "neg": np.negative,
     "fma": fma,
     "multiply_add": fma,
+    "trunc_to_int32": np.trunc,
     "clz": _clz,
     "byteswap": lambda x: x.byteswap(),
     **{n: getattr(np, n) for n in ("abs", "isnan", "copysign", "sqrt", "floor", "ceil", "trunc")},

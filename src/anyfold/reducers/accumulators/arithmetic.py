@@ -114,11 +114,11 @@ def _multiplied_in(work: DataType, term: Term) -> Term:
     limits = product_limits(number.limits for number in term)
     if len(term) == 1 or not work.limits.covers(limits):
         return factors
-    return [Number(_product(factors), limits)]
+    return [Number(product_in(work, term), limits)]
 
 
-def _product(term: Term) -> Expr:
-    return functools.reduce(operator.mul, (number.value for number in term))
+def product_in(work: DataType, term: Term) -> Expr:
+    return functools.reduce(operator.mul, (number.value.astype(work) for number in term))
 
 
 def long_float(term: Term) -> LongFloat:
@@ -140,7 +140,7 @@ def round_sum(terms: Sequence[Term], to: DataType, mode: Mode = DEFAULT_MODE) ->
     wraps = mode.overflow == Overflow.WRAP
     if wraps and to.is_integer and not any(number.value.dtype.is_float for number in numbers):
         word = int32 if to.bits <= int32.bits else int64  # high bits never reach the low ones
-        products = (_product([Number.of(n.value.astype(word)) for n in term]) for term in terms)
+        products = (product_in(word, term) for term in terms)
         return cast(functools.reduce(operator.add, products), to, mode)
     for work in _holders(numbers):
         shortened = [_multiplied_in(work, term) for term in terms]

@@ -12,6 +12,7 @@ from anyfold.dtypes import DataType, float64, uint32
 from anyfold.ir import Expr, Order
 from anyfold.reducers.accumulators.arithmetic import Number, Term, cast, round_quotient, round_root
 from anyfold.reducers.accumulators.groups import Groups
+from anyfold.reducers.accumulators.hopeful_groups import HopefulGroups
 from anyfold.reducers.accumulators.model import Accumulator
 from anyfold.reducers.accumulators.orders import (
     Folding,
@@ -102,8 +103,10 @@ class Emulation:
         """A way to fold that is always right, and maybe a faster one that may fail."""
         model = self.model
         if model.group is not None and model.align is not None:
-            groups = Groups(register, self._exact_term, model.group, model.align)
-            hopeful = evolve(groups, hopeful=True)
+            groups, hopeful = (
+                kind(register, self._exact_term, model.group, model.align)
+                for kind in (Groups, HopefulGroups)
+            )
             gains = hopeful.work_type(run, initial) is not groups.work_type(run, initial)
             return groups, hopeful if gains and register.keeps_nan else None
 
