@@ -17,6 +17,7 @@ from anyfold.passes.contents import outside_folds, sweeps_in
 SHORT = 8
 _GATHER_COST = SHORT + 2  # against a contiguous load
 _NARROW = 4  # a loop this short leaves most lanes idle
+_MOST_GRID_FIELDS, _MOST_GRID_NODES = 16, 600
 
 
 class Strided(NamedTuple):
@@ -55,6 +56,7 @@ class Schedule(enum.Enum):
     ALONG = "successive elements of one row, or of a few interleaved rows"
     ACROSS = "neighbouring rows, whose states wait in memory while a few elements are taken"
     DIRECT = "neighbouring rows, each taken from start to end in registers"
+    GRID = "a few lines of a grid of rows, whose operands are each shared by a line or a column"
     SCALAR = "nothing: there is one row, and its order is fixed"
 
 
@@ -86,6 +88,7 @@ class Traits(NamedTuple):
     indexed: bool
     splittable: bool  # whether parts of a row can be reduced apart, and merged
     rereads: bool  # whether it goes over some elements more than once
+    suits_grid: bool
 
     @staticmethod
     def of(nest: ir.Map) -> Traits:
@@ -98,7 +101,15 @@ class Traits(NamedTuple):
         splittable = len(sweeps) == 1 and sweeps[0].fold.order is ir.Order.ANY and only_rows
         tiles = [fold.tile.body for fold in folds if fold.tile is not None]
         rereads = not only_rows or any(len(sweeps_in(each)) > 1 for each in (body, *tiles))
-        return Traits(order, indexed, splittable, rereads)
+        suits_grid = only_rows and order is not ir.Order.PAIRWISE and _is_light(sweeps, folds)
+        return Traits(order, indexed, splittable, rereads, suits_grid)
+
+
+def _is_light(sweeps: Sequence[ir.Sweep], folds: Sequence[ir.Fold]) -> bool:
+    """Whether states and code are short, and sweeps can be run on padding to no ill effect."""
+    nodes, fields = list(ir.walk(ir.Tuple(sweeps))), sum(len(fold.identity) for fold in folds)
+    is_short = fields <= _MOST_GRID_FIELDS and len(nodes) <= _MOST_GRID_NODES
+    return is_short and not any(isinstance(node, ir.Check | ir.ExternCall) for node in nodes)
 
 
 def _uses_index(fold: ir.Fold) -> bool:
@@ -198,6 +209,17 @@ def _is_packed(outer: Loop, inner: Loop, k: int, array: Strided) -> bool:
     return inner.strides[k] == array.itemsize and outer.strides[k] == array.itemsize * inner.extent
 
 
+def _is_grid(loops: Loops, arrays: Sequence[Strided]) -> bool:
+    """Whether all that is read along a row is shared along one of the last two kept loops."""
+    if len(loops.kept) < 2 or len(loops.reduced) > 1:
+        return False
+    line, column, row = *loops.kept[-2:], loops.reduced[0]
+    moving = [k for k in range(len(arrays)) if row.strides[k]]
+    ways = {(line.strides[k] != 0, column.strides[k] != 0) for k in moving}
+    is_shared = ways - {(False, False)} == {(True, False), (False, True)} and len(moving) <= SHORT
+    return is_shared and min(line.extent, column.extent, row.extent) > SHORT
+
+
 def _choose_schedule(loops: Loops, arrays: Sequence[Strided], traits: Traits) -> Layout:
     """All of a Layout but its accesses, from the `arrays` that are read."""
     column, row = loops.kept[-1], loops.reduced[-1]
@@ -218,6 +240,8 @@ def _choose_schedule(loops: Loops, arrays: Sequence[Strided], traits: Traits) ->
     rows_are_inner = cost(row) <= cost(column)
     if len(loops.reduced) == 1 and row.extent == 1:
         schedule, short_row = Schedule.DIRECT, 1
+    elif traits.suits_grid and _is_grid(loops, arrays):
+        schedule = Schedule.GRID
     elif column.extent == 1:
         schedule = Schedule.ALONG if traits.order is ir.Order.ANY else Schedule.SCALAR
     elif rows_are_inner and len(loops.reduced) == 1 and 0 < row.extent <= SHORT:
@@ -244,6 +268,8 @@ def _access(layout: Layout, loops: Loops, k: int, array: Strided) -> Access:
     def in_class(loop: Loop) -> bool:
         stride = loop.strides[k]
         is_near = _load_cost(stride / array.itemsize) < _GATHER_COST
+        if layout.schedule is Schedule.GRID:
+            return is_near and any(loop is each for each in (loops.kept[-2], column, row))
         if loop is column and along:  # its lanes run along the row, if it is read there
             return (interleaved or not row.strides[k]) and stride in (0, array.itemsize)
         if loop is column:

@@ -27,12 +27,14 @@ from anyfold.passes.loops.across import Across
 from anyfold.passes.loops.along import Along
 from anyfold.passes.loops.direct import direct_rows
 from anyfold.passes.loops.frame import Frame, Span
+from anyfold.passes.loops.grid import Grid
 from anyfold.passes.loops.panel import Panel
 from anyfold.passes.loops.rows import Cell, Row, Rows, State
 from anyfold.passes.partition import GRANULE, PANEL_GRANULE
 
 _PANEL_BYTES = 32 << 10  # of each operand, at one position: long enough to be streamed
 _STACK_BYTES = 256 << 10  # past this, the panel is narrowed
+_GRID_SIDES = 128, 32  # the most and the fewest lines in a panel, and positions in a slab
 _ANY_WIDTH = 1 << 20
 _BYTES_AN_INSTRUCTION = 10  # what the second-level cache delivers in the time of one
 _COSTLY = 20  # nodes, constants included; fewer are as quickly computed again as read back
@@ -55,6 +57,7 @@ def lower_to_loops(nest: ir.Map, layout: Layout, target: ir.Target) -> Lowered:
         Schedule.ALONG: (PANEL_GRANULE, layout.interleaved),
         Schedule.ACROSS: (_PANEL_BYTES // min(sizes, default=4), PANEL_GRANULE),
         Schedule.DIRECT: (_ANY_WIDTH, _ANY_WIDTH),
+        Schedule.GRID: _GRID_SIDES,
         Schedule.SCALAR: (1, 1),
     }[layout.schedule]
     while True:
@@ -136,6 +139,8 @@ class _Kernel:
         if frame.layout.interleaved > 1:
             counters = [*frame.unravel(number, sheets), 0]
             return Along(frame, counters, frame.layout.interleaved, self.widest)
+        if self.schedule is Schedule.GRID:
+            return Grid(frame, number, self.widest)
         *outer, panel = frame.unravel(number, [*sheets, self.panels_across])
         first = self.code.index("column", panel * width)
         count = self.code.let("columns", ir.minimum(columns - first, width))

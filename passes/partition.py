@@ -16,6 +16,8 @@ GRANULE = 256
 """Chunks are whole multiples of this many elements."""
 PANEL_GRANULE = 64
 """Panels are whole multiples of this many rows, so that every vector fits their padding."""
+GRID_GRANULE = 4
+"""A panel of a grid has whole multiples of this many lines."""
 LOOKAHEAD_BYTES = 4096
 """About what memory delivers in the time that it takes to answer."""
 STREAMS = 8
@@ -39,6 +41,7 @@ class Partition(NamedTuple):
     chunks: int  # a power of two
     chunk_length: int
     elements: int
+    panel_lines: int = 1
 
 
 def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads: int) -> Partition:
@@ -47,6 +50,16 @@ def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads
     sheets = math.prod(loop.extent for loop in loops.kept[:-1])
     length = math.prod(loop.extent for loop in loops.reduced)
     elements = sheets * columns * length
+
+    if layout.schedule is Schedule.GRID:
+        lines = loops.kept[-2].extent
+        stacks = sheets // lines * ceil_divide(columns, PANEL_GRANULE)
+        pieces = ceil_divide(lines, widest)
+        if stacks * pieces < 4 * threads and elements >= 4 * _ELEMENTS_PER_TASK:
+            pieces = ceil_divide(round_up(stacks * pieces, threads), stacks)
+        height = round_up(ceil_divide(lines, pieces), GRID_GRANULE)
+        panels = stacks * ceil_divide(lines, height)
+        return Partition(panels, PANEL_GRANULE, 1, length, elements, height)
 
     chunks = 1
     if traits.splittable and layout.schedule in (Schedule.ALONG, Schedule.ACROSS) and elements:
@@ -78,6 +91,7 @@ def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:
     """The kernel's integer arguments by name, for taking in elements or for `merging` chunks."""
     values = {
         "panel_rows": cut.panel_width,
+        "panel_lines": cut.panel_lines,
         "strips": _strips(loops, cut),
         "strips_adjoin": _strips_adjoin(loops, cut),
         "panel_granules": cut.panel_width // PANEL_GRANULE,

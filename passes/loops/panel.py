@@ -28,13 +28,17 @@ class Panel(Rows):
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
         lanes = widths.modest_lanes(self.frame.target)
-        nodes = list(outside_folds(ir.Tuple(values)))
-        if any(isinstance(n, ir.Check | ir.ExternCall) or n in self.frame.operands for n in nodes):
-            yield from self.each_real(lanes)
-        else:  # nothing but cells, which are padded
+        if self.may_stray(values):
             code = self.code
             with code.loop("vector", 0, self.count, lanes) as first, code.lanes(lanes) as lane:
                 yield self.row(plus(first, lane))
+        else:
+            yield from self.each_real(lanes)
+
+    def may_stray(self, values: Sequence[ir.Expr]) -> bool:
+        """Whether `values` have no effects and need nothing but cells, which are padded."""
+        nodes, operands = outside_folds(ir.Tuple(values)), self.frame.operands
+        return not any(isinstance(n, ir.Check | ir.ExternCall) or n in operands for n in nodes)
 
     def each_real(self, lanes: int) -> Iterator[Row]:
         """Like `each`, but never strays into padding, so the code may touch the arrays."""

@@ -108,5 +108,14 @@ class Writer:
         with self.nested(lambda body: loops.Lanes(lane, count, active, body)):
             yield lane
 
+    @contextlib.contextmanager
+    def after(self, prepare: Callable[[], None]) -> Iterator[None]:
+        """Code that runs after that of `prepare`, but is written first, to learn what it needs."""
+        with self.nested(lambda body: body):
+            yield
+        later = self.statements.pop()
+        prepare()
+        self.add(later)
+
     def when(self, condition: Expr) -> contextlib.AbstractContextManager[None]:
         return self.nested(lambda body: loops.IfThen(condition, body))
