@@ -1,6 +1,7 @@
 """What is too large is refused, and what is kept stays bounded."""
 
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -31,6 +32,26 @@ def test_more_elements_than_can_be_counted_are_refused():
     x = np.broadcast_to(np.float32(1), 1 << 40)
     with pytest.raises(ValueError, match="too many elements"):
         af.jit(lambda a: af.sum(a[:, None] * a))(x)
+
+
+def test_endless_arguments_are_refused():
+    with pytest.raises(ValueError, match="1 to 65536"):
+        af.formats.Table("endless", itertools.count())
+    with pytest.raises(ValueError, match="at most 1024 reductions"):
+        af.reduce(("sum",) * 2000, np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda v, short: ir.Iota([short, short]),
+        lambda v, short: ir.Slice(v, 0, short, 6, 1),
+        lambda v, short: ir.Repeat(v, 0, short, 2),
+    ],
+)
+def test_a_length_that_comes_out_negative_is_refused(view):
+    with pytest.raises(ValueError, match="negative"):
+        af.jit(lambda v: af.sum(view(v, v.shape[0] - 9)))(np.ones(7))
 
 
 def test_the_rank_is_limited_as_in_numpy():

@@ -77,7 +77,10 @@ class Placer(ir.ExprFunctor):
         return offset
 
     def real(self, shape: Sequence[ir.Dim]) -> tuple[int, ...]:
-        return tuple([evaluate_dim(extent, self.lengths) for extent in shape])
+        lengths = tuple([evaluate_dim(extent, self.lengths) for extent in shape])
+        if lengths and min(lengths) < 0:
+            raise ValueError(f"the shape {tuple(shape)} comes to {lengths}, which is negative")
+        return lengths
 
     def visit_extent(self, node: ir.Extent) -> Strided:
         return dense(None, evaluate_dim(node.length, self.lengths), (), (), 1)
@@ -97,7 +100,7 @@ class Placer(ir.ExprFunctor):
     def visit_reshape(self, node: ir.Reshape) -> Strided:
         array: Strided = self(node.value)
         shape = self.real(node.extents)
-        if math.prod(shape) != math.prod(array.shape) or min(shape, default=0) < 0:
+        if math.prod(shape) != math.prod(array.shape):
             raise ValueError(f"cannot reshape {array.shape} into {shape}")
         if (strides := _reshaped_strides(array, shape)) is None:
             size, rank = node.dtype.itemsize, len(array.shape)
@@ -109,7 +112,7 @@ class Placer(ir.ExprFunctor):
 
     def visit_slice(self, node: ir.Slice) -> Strided:
         array: Strided = self(node.value)
-        start, length = self.real([node.start, node.length])
+        start, (length,) = evaluate_dim(node.start, self.lengths), self.real([node.length])
         extent, stride = array.shape[node.axis], array.strides[node.axis]
         for position in (start, start + (length - 1) * node.step) if length else ():
             if not 0 <= position < extent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -111,7 +112,8 @@ class Table(Format):
 
 @standard_float_mode()
 def _as_float64(values: Iterable[Any]) -> _Array:
-    given = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    listed = values.tolist() if isinstance(values, np.ndarray) else values
+    given = list(itertools.islice(listed, MAX_TABLE_LENGTH + 1))
     try:
         floats = [float(value) for value in given]
     except (TypeError, ValueError, OverflowError):

@@ -24,6 +24,8 @@ from anyfold.reducers.reducer import State, leaves, map_state
 Axis: TypeAlias = int | Sequence[int] | None
 Reduction: TypeAlias = str | Reducer | Sequence["Reduction"]
 
+_MOST_REDUCTIONS = 1024
+
 
 @ir.generic
 def reduce(reduction: Reduction, x: ir.Expr, axis: Axis = None, **options: Any) -> ir.Expr:
@@ -80,6 +82,8 @@ def _reduce(
     **others: Any,
 ) -> ir.Expr:
     """`mask` is the opposite of `where`. `out_dtype` has the formats of the output arrays."""
+    if sum(1 for _ in leaves(wanted)) > _MOST_REDUCTIONS:
+        raise ValueError(f"one call makes at most {_MOST_REDUCTIONS} reductions")
     asked = " and ".join(each.name for each in leaves(wanted))
     if isinstance(wanted, tuple) and others.get("previous") is not None:
         raise ValueError("beta= is for one reduction at a time")

@@ -31,6 +31,7 @@ def test_tensor_cores_by_name():
         ({"order": "any"}, "'sequential' or 'pairwise'"),
         ({"rounding": "nearest"}, "unknown rounding"),
         ({"group": 4}, "go together"),
+        ({"group": 4, "align": 10**9}, "at most 8192"),
         ({"group": 0, "align": 3}, "at least 1"),
         ({"group": 4, "align": 3, "order": "pairwise"}, "cannot be pairwise"),
         ({"group": 4, "align": 3, "term": "float16"}, "terms of a group are exact"),

@@ -13,6 +13,7 @@ from anyfold.dtypes import DataType, DTypeLike
 from anyfold.ir import Order, Overflow, Rounding, rules
 
 EXACT: Final = "exact"
+_RANGES = {"group": (1, 2**62), "align": (0, 8192), "block": (1, 2**62)}
 
 
 def _format(name: DTypeLike) -> DataType:
@@ -63,9 +64,11 @@ class Accumulator:
     seed: int | None = field(kw_only=True, default=None, converter=_whole)
 
     def __attrs_post_init__(self) -> None:
-        for name, least in (("group", 1), ("align", 0), ("block", 1)):
-            if (number := getattr(self, name)) is not None and number < least:
-                raise ValueError(f"{name}= must be at least {least}, not {number}")
+        for name, (least, most) in _RANGES.items():
+            if (number := getattr(self, name)) is not None and not least <= number <= most:
+                raise ValueError(
+                    f"{name}= must be at least {least} and at most {most}, not {number}"
+                )
         if (self.group is None) != (self.align is None):
             raise ValueError("group= and align= go together: give both or neither")
         if self.group is not None and self.order is not Order.SEQUENTIAL:
