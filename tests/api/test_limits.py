@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import sys
 import weakref
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import anyfold as af
 from anyfold import ir
 from anyfold.api import kernels
+from anyfold.reducers.compose import tiled
 
 
 @pytest.mark.parametrize("shape", [(1 << 58,), (1 << 31, 1 << 31)])
@@ -39,6 +41,15 @@ def test_endless_arguments_are_refused():
         af.formats.Table("endless", itertools.count())
     with pytest.raises(ValueError, match="at most 1024 reductions"):
         af.reduce(("sum",) * 2000, np.ones(3))
+
+
+def test_a_run_so_long_that_its_loop_would_overflow_is_refused():
+    x, plain = np.ones((3, 500)), af.Reducer("plain", identity=0, combine=lambda a, b: a + b)
+    assert af.sum(x, 1, acc=af.Accumulator("float32", block=1 << 48)).tolist() == [500] * 3
+    with pytest.raises(ValueError, match="at most"):
+        af.Accumulator("float32", block=sys.maxsize)
+    with pytest.raises(ir.LimitError, match="at most"):
+        af.reduce(tiled(plain, sys.maxsize), x, 1)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ MAX_TYPE_SIZE = 5_000
 """Parts of one type, written out in full."""
 MAX_TYPE_DEPTH = 32
 MAX_PATTERN_SIZE = 100
+MAX_RUN = 1 << 48
+"""Elements in a tile or a run. Loops step by multiples of that, which must not overflow."""
 
 
 class LimitError(ValueError):

@@ -11,6 +11,7 @@ from anyfold import dtypes
 from anyfold.ir import rules
 from anyfold.ir.choice import Choice
 from anyfold.ir.expr import Expr, Failure, Tuple, Var
+from anyfold.ir.limits import MAX_RUN, LimitError
 from anyfold.ir.node import IRTypeError, Node, node
 from anyfold.ir.types import (
     Dim,
@@ -116,6 +117,10 @@ class Fold(Node):
     tile: Function | None = None
     tile_length: int = 0
     summary: Function | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if not 0 <= self.tile_length <= MAX_RUN:
+            raise LimitError(f"a tile has at most 2^48 elements, not {self.tile_length}")
 
     @property
     def state_dtypes(self) -> list[dtypes.DataType]:

@@ -11,9 +11,10 @@ from attrs.converters import optional
 from anyfold import dtypes
 from anyfold.dtypes import DataType, DTypeLike
 from anyfold.ir import Order, Overflow, Rounding, rules
+from anyfold.ir.limits import MAX_RUN
 
 EXACT: Final = "exact"
-_RANGES = {"group": (1, 2**62), "align": (0, 8192), "block": (1, 2**62)}
+_RANGES = {"group": (1, MAX_RUN), "align": (0, 8192), "block": (1, MAX_RUN)}
 
 
 def _format(name: DTypeLike) -> DataType:
