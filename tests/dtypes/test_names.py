@@ -132,3 +132,13 @@ def test_a_dtype_equals_its_spellings():
     assert all(half == each for each in ("float16", "FP16", np.float16, np.dtype("float16")))
     assert all(half != each for each in ("float32", "nothing", "posit99", np.complex64, None, 2))
     assert af.dtype("bfloat16") == ml_dtypes.bfloat16
+
+
+def test_an_interrupted_definition_starts_again(monkeypatch):
+    def interrupt(key):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(af.datatype, "lowering", interrupt)
+        af.dtype("posit23_es2")
+    assert af.datatype.encode_scalar("posit23_es2", 1.0) == 1 << 21

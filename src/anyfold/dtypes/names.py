@@ -78,6 +78,9 @@ def find(name: str) -> DataType | None:
                     try:
                         with standard_float_mode():
                             define(match)
+                    except BaseException:  # such as Ctrl-C, which must not leave it half made
+                        _types.pop(key, None)
+                        raise
                     finally:
                         _being_defined.remove(key)
                     key = _aliases.get(key, key)
