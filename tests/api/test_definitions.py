@@ -72,3 +72,14 @@ def test_a_later_version_is_refused():
 
 def test_a_block_format_pickles():
     assert pickle.loads(pickle.dumps(af.dtype("nvfp4"))) is af.dtype("nvfp4")
+
+
+def test_a_definition_whose_decode_was_replaced_is_not_taken_for_the_original():
+    book = af.formats.Table("amended", [0, 1, 2, 3], replace=True)
+    replacing = af.datatype.lowering("llvm.Cast.float32.amended", replace=True)
+    replacing(lambda code: code.astype("float32") * 7)
+    stored = pickle.dumps(af.from_bits(np.uint8([3]), book))
+    assert float(pickle.loads(stored)) == 21
+    af.formats.Table("amended", [0, 1, 2, 3], replace=True)
+    with pytest.raises(ValueError, match="other values"):
+        pickle.loads(stored)

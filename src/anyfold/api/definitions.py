@@ -56,7 +56,8 @@ def _describe_format(dtype: DataType, with_code: bool) -> Record:
         options = {"block": dtype.block, "tensor_scale": dtype.has_tensor_scale}
         return {"element": element, "scale": scale, **options}
     record: Record = {"name": dtype.name}
-    definition = definition_of(dtype)
+    is_amended = dtype.is_custom and registry.declarations[dtype].amended
+    definition = None if is_amended else definition_of(dtype)
     if isinstance(definition, Table):
         return record | {"values": list(map(float.hex, definition.values.tolist()))}
     if isinstance(definition, Float):

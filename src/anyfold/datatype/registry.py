@@ -56,6 +56,7 @@ class Declaration:
     rounding: ir.Rounding | None
     limits: Limits | None
     definition: object = None  # the record that a family made it from
+    amended: bool = False  # whether a cast of it has been replaced since
     # Until a format is used, no program can depend on the lowerings that it lacks.
     used: bool = False
 
@@ -116,6 +117,7 @@ def lowering(key: str, *, replace: bool = False) -> Callable[[_Rule], _Rule]:
             if (target, operation) in _rules and operation.name == "Cast":
                 for dtype in custom:
                     forget_lowerings(dtype, "Round")  # a shortcut for the casts as they were
+                    declarations[dtype].amended = True
             alters = not names.is_defining() and not any(map(is_users, custom))
             if alters:
                 altered.update(operation.formats)
