@@ -8,6 +8,7 @@ from anyfold import dtypes, ir
 from anyfold.backend.builder import (
     I1,
     I32,
+    I64,
     Builder,
     Value,
     constant,
@@ -108,9 +109,7 @@ def cast(code: Builder, value: Value, source: DataType, to: DataType) -> Value:
     if source is dtypes.float16 and lanes == 1:
         # x86 would merge a lone half into a stale register, and so wait for unrelated work.
         # Passing through a general register stops that.
-        same = ll.FunctionType(I32, [I32])
-        word = code.asm(same, "", "=r,0", [code.zext(value, I32)], side_effect=False)
-        value = code.trunc(word, value.type)
+        value = code.trunc(code.conceal(code.zext(value, I64)), value.type)
     if source is dtypes.float16:
         return code.fpext(code.bitcast(value, half), result)
     if to is dtypes.float16:

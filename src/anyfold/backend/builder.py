@@ -69,6 +69,8 @@ def _mangle(type_: LLVMType) -> str:
 
 
 class Builder(ll.IRBuilder):  # type: ignore[misc]
+    word_register = "r"  # inline assembly's name for one that holds 64 bits
+
     def intrinsic(
         self,
         name: str,
@@ -91,6 +93,12 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         frozen = ll.Instruction(self.block, value.type, "freeze", [value])
         self._insert(frozen)
         return frozen
+
+    def conceal(self, value: Value) -> Value:
+        """`value`, at no cost, but LLVM cannot see how it came about."""
+        signature = ll.FunctionType(value.type, [value.type])
+        same = ll.InlineAsm(signature, "", f"={self.word_register},0")
+        return self.call(same, [value], attrs=("readnone", "nounwind"))
 
     def at(self, pointer: Value, offset: Value) -> Value:
         if offset.get_reference() == "0":

@@ -8,6 +8,7 @@ that `polls` looks at `watch` now and then, to see if it should stop.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,9 @@ from anyfold.backend.builder import (
     llvm_type,
 )
 from anyfold.backend.polling import Poller
+from anyfold.backend.streams import Parts, streams_of
 from anyfold.dtypes import DataType, Kind
+from anyfold.ir.writer import Index
 
 KERNEL_NAME = "kernel"
 MAX_STACK_BYTES = 1 << 20
@@ -61,7 +64,8 @@ class Generator(ir.StmtFunctor):
         self.externs: dict[ir.Extern, str] = {}
         self.words_used = 0
         self.stack_bytes = 0
-        self.on_stack: set[ir.Var] = set()
+        self.arrays: set[ir.Var] = set()  # the pointers that are not to the stack
+        self.rebased: dict[ir.Node, tuple[Value, ...]] = {}  # a base, then offsets
 
     def word(self, position: int) -> Value:
         words = self.code.function.args[1]
@@ -81,6 +85,7 @@ class Generator(ir.StmtFunctor):
             if isinstance(param.type, ir.PointerType):
                 buffer = code.load(code.gep(buffers, [value], source_etype=POINTER), typ=POINTER)
                 value = code.at(buffer, self.next_word())
+                self.arrays.add(param)
             self.remember(param, value)
         code.ret(self.emit_body(node))
 
@@ -104,7 +109,6 @@ class Generator(ir.StmtFunctor):
 
     def visit_allocate(self, node: ir.Allocate) -> None:
         element = llvm_type(dtypes.uint8 if node.of.is_bool else node.of)
-        self.on_stack.add(node.var)
         self.stack_bytes += node.count * node.of.itemsize
         if self.stack_bytes > MAX_STACK_BYTES:
             raise ValueError(
@@ -114,27 +118,38 @@ class Generator(ir.StmtFunctor):
         self.remember(node.var, self.code.stack(element, node.count, self.target.vector_bytes))
 
     def visit_for(self, node: ir.For) -> None:
+        """LLVM would spend a quarter of its time studying counters, so it sees only a stream's."""
         code, start, stop = self.code, self(node.start), self(node.stop)
+        if streams := streams_of(node, self.arrays):
+            self.find_bases(streams)
+            stop = code.conceal(stop)
         before = code.block
-        body, after = (code.append_basic_block(name) for name in ("loop", "after"))
-        code.cbranch(code.icmp_signed("<", start, stop), body, after)
-        code.position_at_end(body)
+        test, body, after = (code.append_basic_block(name) for name in ("test", "loop", "after"))
+        code.branch(test)
+        code.position_at_end(test)
         counter = code.phi(I64)
         counter.add_incoming(start, before)
+        code.cbranch(code.icmp_signed("<", counter, stop), body, after)
+        code.position_at_end(body)
         with self.scope():
             self.remember(node.var, counter)
             self(node.body)
         if self.poller:
             self.poller.count_round()
         following = code.add(counter, I64(node.step), flags=["nsw"])
-        goes_on = code.icmp_signed("<", following, stop)
-        if not _streams(node):
-            # LLVM would spend a third of its time on the addresses of loops that hardly matter.
-            # It leaves alone a counter that it cannot see rising evenly.
-            following = code.elementwise("smin", following, stop)
-        counter.add_incoming(following, code.block)
-        code.cbranch(goes_on, body, after)
+        counter.add_incoming(following if streams else code.conceal(following), code.block)
+        code.branch(test)
         code.position_at_end(after)
+
+    def find_bases(self, streams: dict[ir.Load | ir.Store, Parts]) -> None:
+        """Work out the fixed part of each address, before its loop."""
+
+        @functools.cache
+        def base(pointer: ir.Var, fixed: Index) -> Value:
+            return self.code.conceal(self.code.at(self(pointer), self(ir.as_expr(fixed))))
+
+        for access, (fixed, *rest) in streams.items():
+            self.rebased[access] = base(access.pointer, fixed), *map(ir.as_expr, rest)
 
     def visit_if_then(self, node: ir.IfThen) -> None:
         code, condition = self.code, self(node.condition)
@@ -148,11 +163,12 @@ class Generator(ir.StmtFunctor):
 
     def address(self, node: ir.Load | ir.Store) -> tuple[Value, Value]:
         active = None if node.active is None else self(node.active)
-        return self.code.at(self(node.pointer), self(node.offset)), active
+        base, *offsets = self.rebased.pop(node, None) or (self(node.pointer), node.offset)
+        return functools.reduce(self.code.at, map(self, offsets), base), active
 
     def visit_load(self, node: ir.Load) -> Value:
         address, active = self.address(node)
-        if node.pointer in self.on_stack:
+        if node.pointer not in self.arrays:
             return memory.load_in_pieces(self.code, address, node.of, node.count, self.target)
         if node.ahead is not None:
             later = self.code.at(address, self(node.ahead))
@@ -161,7 +177,7 @@ class Generator(ir.StmtFunctor):
 
     def visit_store(self, node: ir.Store) -> None:
         (address, active), dtype, value = self.address(node), node.value.dtype, self(node.value)
-        if node.pointer in self.on_stack:
+        if node.pointer not in self.arrays:
             memory.store_in_pieces(self.code, address, dtype, value, self.target)
         else:
             memory.store(self.code, address, dtype, value, active, self.target)
@@ -240,14 +256,6 @@ class Generator(ir.StmtFunctor):
         columns = [code.split(self(arg)) for arg in node.args]
         rows = [[column[lane] for column in columns] for lane in range(node.lanes)]
         return code.join([code.call(callee, row, arg_attrs=extensions) for row in rows])
-
-
-def _streams(loop: ir.For) -> bool:
-    """Whether `loop` is an innermost one that reads its way through an array."""
-    statements = [*ir.walk(loop.body, lambda node: isinstance(node, ir.Block | ir.IfThen))]
-    values = (each.value for each in statements if isinstance(each, ir.Bind))
-    is_innermost = not any(isinstance(each, ir.For) for each in statements)
-    return is_innermost and any(isinstance(x, ir.Load) and x.ahead is not None for x in values)
 
 
 def _extension(dtype: DataType) -> tuple[str, ...]:

@@ -79,6 +79,8 @@ class _Attributes(list[str]):
 class _AlignedBuilder(Builder):
     """Every access is aligned to its whole size. If LLVM is not told, it moves byte by byte."""
 
+    word_register = _REGISTER_CLASSES["i64"]
+
     def load(self, pointer: Value, typ: LLVMType, align: int | None = None) -> Value:
         return super().load(pointer, typ=typ, align=_size(typ))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -16,7 +17,11 @@ from anyfold.ir.types import PointerType, prim_type
 Index: TypeAlias = Expr | int
 """An int64, as a plain number while it is known. Arithmetic on those needs no nodes."""
 
+# The same sum or product is then the same node, which every later stage handles once.
+_shared = functools.lru_cache(maxsize=256)
 
+
+@_shared
 def plus(*terms: Index) -> Index:
     """The sum, with no node for a zero."""
     total: Index = sum(term for term in terms if isinstance(term, int))
@@ -26,6 +31,7 @@ def plus(*terms: Index) -> Index:
     return total
 
 
+@_shared
 def times(a: Index, b: Index) -> Index:
     """The product, with no node for a zero or a one."""
     for constant, other in ((a, b), (b, a)):
@@ -34,6 +40,7 @@ def times(a: Index, b: Index) -> Index:
     return a * b
 
 
+@_shared
 def over(a: Index, divisor: int) -> Index:
     """The quotient, rounded down, with no node for dividing by one."""
     return a if divisor == 1 else a // divisor
