@@ -12,7 +12,7 @@ import anyfold as af
 from tests.formats.reference import round_among
 from tests.ops import blocks
 from tests.reducers import bounds
-from tests.reducers.accumulators.reference import add, emulate, multiply, number, rounded
+from tests.reducers.accumulators.reference import add, emulate, multiply, number, root, rounded
 
 TOTALS = ("sum", "prod", "norm1", "absmax", "dot", "matmul")
 REALS = ("mean", "var", "std", "norm2", "logsumexp")
@@ -214,17 +214,24 @@ def _extreme(name, row, initial, dtype, *, indices, left_out):
     return exactly(best) if dtype.name in _UNROUNDED else _result(best, dtype)
 
 
-def _emulated(name, acc, rows, formats, keep, initial):
+def _emulated(name, acc, dtype, rows, formats, keep, initial):
     if acc.rounding == "stochastic":  # each step is monotonic, and goes one way or the other
         ways = (evolve(acc, rounding=way, seed=None) for way in ("down", "up"))
-        low, high = (_emulated(name, way, rows, formats, keep, initial).low for way in ways)
+        low, high = (_emulated(name, way, dtype, rows, formats, keep, initial).low for way in ways)
         return Between(Fraction(low), Fraction(high)) if math.isfinite(low - high) else ANYTHING
     are_finite = all(np.isfinite(row[keep]).all() for row in rows)
     rows = [[number(x) for x in row.tolist()] for row in rows]
-    total = emulate(name, acc, rows, formats, keep.tolist(), initial)
+    if dtype is acc.result or name not in ("mean", "norm2"):
+        total = emulate(name, acc, rows, formats, keep.tolist(), initial)
+    elif name == "norm2":  # the last step rounds straight to `dtype`
+        total = root(emulate("dot", acc, rows * 2, formats * 2, keep.tolist()))
+    else:
+        share = Fraction(1, int(keep.sum())) if keep.any() else math.inf
+        total = multiply(emulate("sum", acc, rows, formats, keep.tolist()), share)
     reached = [acc.result, *(() if are_finite else acc.rounded_to)]  # by a NaN
     if total != total and not all(each.limits.has_nan for each in reached):
         raise ValueError
+    total = total if dtype is acc.result else _in_format(number(total), dtype)
     has_signed_zeros = any("float" in each.name for each in formats)
     return exactly(total if total or has_signed_zeros else 0)
 
@@ -235,7 +242,7 @@ def expected(name, formats, options, dtype, rows, keep, initial):
     if options.get("nan") == "omit":
         keep = keep & ~np.isnan(rows[0]) & ~np.isnan(rows[-1])
     if isinstance(acc, af.Accumulator):
-        return _emulated(name, acc, rows, formats, keep, initial)
+        return _emulated(name, acc, dtype, rows, formats, keep, initial)
     rows = [row[keep] for row in rows]
     row = rows[0]
     if name in POSITIONS:

@@ -126,6 +126,8 @@ def _options(source, names, formats):
     has_blocks = any(isinstance(each, af.formats.Block) for each in formats)
     if is_single and seldom(0.3, ("sum", "prod", "mean", "norm1", "norm2", "dot", "matmul")):
         options["acc"] = _accumulator(source, name, formats)
+        if seldom(0.15):
+            options["dtype"] = af.dtype(source.choice(RESULTS[:5]))
     elif seldom(0.2, (*TOTALS, *REALS, *EXTREMES)):
         is_whole = is_single and name in TOTALS and not default_type(name, formats).is_float
         options["dtype"] = af.dtype(source.choice(RESULTS + INTEGERS * is_whole))
