@@ -1,14 +1,18 @@
 """Operands of every family of format, in every kind of view, together with their exact values."""
 
+import ctypes
 import functools
 import math
+import os
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 import anyfold as af
 from anyfold import datatype
 from examples import top16
+from tests.api.guards import guarded
 from tests.datatype.lowered import decode
 from tests.ops.blocks import pack, spread
 from tests.reducers.bounds import hard_rows
@@ -104,7 +108,7 @@ def from_rows(rows, shape, axes, rng):
 
 
 class View(NamedTuple):
-    """A way to lay out an array of any lengths."""
+    """A way to lay out an array of any lengths. Without a skew, it touches a forbidden page."""
 
     order: tuple[int, ...]  # the axes, slowest first
     steps: tuple[int, ...]
@@ -148,7 +152,9 @@ class View(NamedTuple):
         held = array.dtype.newbyteorder() if self.swapped else array.dtype
         view = np.ndarray(array.shape, held, memory, start, strides)
         view[...] = array
-        return view
+        if self.skew or os.name != "posix":
+            return view
+        return guarded(view, "before" if rng.random() < 0.3 else "after")
 
 
 def _scalars(dtype, shape, axes, mood, rng, distinct):
@@ -169,16 +175,11 @@ def operand(dtype, view, shape, axes, mood, rng, distinct=DISTINCT_ROWS):
 def output(dtype, view, shape, mood, rng, over=None):
     """An array to write to, and its values. It lies in the memory of `over`, if it can."""
     codes = view.of(_scalars(dtype, shape, [], mood, rng, 2)[0], rng)
-    memory = None if over is None else af.bits(over)
-    while getattr(memory, "base", None) is not None:
-        memory = memory.base
-    if (
-        dtype.bits == 8 * dtype.itemsize
-        and not dtype.is_bool
-        and np.size(memory) > codes.nbytes > 0
-    ):
-        start = rng.integers(memory.size - codes.nbytes)
-        codes = np.ndarray(shape, codes.dtype, memory, start)
+    if over is not None and codes.size and dtype.bits == 8 * dtype.itemsize and not dtype.is_bool:
+        low, high = byte_bounds(af.bits(over))
+        if af.bits(over).size and (spare := high - low - codes.nbytes) >= 0:
+            memory = (ctypes.c_char * (high - low)).from_address(low)
+            codes = np.ndarray(shape, codes.dtype, memory, rng.integers(spare + 1))
     return typed(codes, dtype), values_of(codes.astype(dtype.unsigned.numpy), dtype)
 
 
