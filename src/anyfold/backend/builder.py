@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 from llvmlite import ir as ll
 
@@ -15,6 +15,7 @@ from anyfold.ir.counts import floor_power_of_two
 
 Value: TypeAlias = Any
 LLVMType: TypeAlias = Any
+_Emitter = TypeVar("_Emitter", bound=Callable[..., Value])
 
 I1, I8, I32, I64 = (ll.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = ll.PointerType()
@@ -25,6 +26,7 @@ def vector_of(element: LLVMType, lanes: int) -> LLVMType:
     return element if lanes == 1 else ll.VectorType(element, lanes)
 
 
+@functools.cache
 def llvm_type(dtype: DataType, lanes: int = 1) -> LLVMType:
     """A float16 is held as its bits, lest LLVM call a helper for it that the JIT does not have."""
     floats = {dtypes.float32: ll.FloatType(), dtypes.float64: ll.DoubleType(), dtypes.bool_: I1}
@@ -44,6 +46,12 @@ class _Literal(ll.FormattedConstant):  # type: ignore[misc]
 
     def __init__(self, type_: LLVMType, text: str) -> None:
         self.type, self.constant = type_, text
+
+    def get_reference(self) -> str:
+        return self.constant
+
+    def __hash__(self) -> int:
+        return hash(self.constant)
 
 
 def constant(type_: LLVMType, number: float) -> Value:
@@ -68,8 +76,25 @@ def _mangle(type_: LLVMType) -> str:
     return str(type_.intrinsic_name)
 
 
+def once_a_block(emit: _Emitter) -> _Emitter:
+    """For a pure function of a Builder and values: asked again, it gives the same instructions."""
+
+    @functools.wraps(emit)
+    def reuse(code: Builder, *args: Hashable) -> Value:
+        key = emit, code.block, args
+        if key not in code.emitted:
+            code.emitted[key] = emit(code, *args)
+        return code.emitted[key]
+
+    return cast(_Emitter, reuse)
+
+
 class Builder(ll.IRBuilder):  # type: ignore[misc]
     word_register = "r"  # inline assembly's name for one that holds 64 bits
+
+    def __init__(self, block: Value) -> None:
+        super().__init__(block)
+        self.emitted: dict[Hashable, Value] = {}
 
     def intrinsic(
         self,
@@ -79,10 +104,9 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         overloads: Sequence[LLVMType] = (),
     ) -> Value:
         name = ".".join(["llvm", name, *map(_mangle, overloads)])
-        signature = ll.FunctionType(returns, [arg.type for arg in args])
-        return self.call(
-            self.module.globals.get(name) or ll.Function(self.module, signature, name), args
-        )
+        if name not in (declared := self.module.globals):
+            ll.Function(self.module, ll.FunctionType(returns, [arg.type for arg in args]), name)
+        return self.call(declared[name], args)
 
     def elementwise(self, name: str, *args: Value) -> Value:
         """An intrinsic whose result has the type of its first argument."""
@@ -100,6 +124,7 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         same = ll.InlineAsm(signature, "", f"={self.word_register},0")
         return self.call(same, [value], attrs=("readnone", "nounwind"))
 
+    @once_a_block
     def at(self, pointer: Value, offset: Value) -> Value:
         if offset.get_reference() == "0":
             return pointer
@@ -145,6 +170,7 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
             parts.append(self.lanes(first, [index - start for index in group], second))
         return self.concatenate(parts)
 
+    @once_a_block
     def resize(self, value: Value, count: int, start: int = 0) -> Value:
         """`count` lanes of `value` from `start` on, with zeros past its end."""
         have = lanes_of(value)

@@ -19,6 +19,7 @@ from anyfold.backend.builder import (
     element_of,
     lanes_of,
     llvm_type,
+    once_a_block,
     vector_of,
 )
 from anyfold.dtypes import DataType
@@ -107,6 +108,7 @@ def _can_mask(dtype: DataType, target: ir.Target) -> bool:
     return dtype.itemsize >= 4 or _has_byte_masks(target)
 
 
+@once_a_block
 def first_lanes(code: Builder, count: int, active: Value, target: ir.Target) -> Value:
     """A mask that holds in the first `active` lanes, which are from 1 to all."""
     if not _has_byte_masks(target) or count not in (8, 16, 32, 64):

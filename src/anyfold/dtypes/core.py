@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -64,7 +65,7 @@ class Limits:
         return Limits(-(2**precision) if signed else 0, 2**precision - 1, max(precision, 1))
 
 
-@frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False, slots=False)
 class DataType:
     """One number format. There is one object for each, which also equals its names."""
 
@@ -76,7 +77,7 @@ class DataType:
     measure: Callable[[], Limits] = field(kw_only=True)
     kserve_name: str | None = field(default=None, kw_only=True)
 
-    @property
+    @functools.cached_property
     def itemsize(self) -> int:
         """Bytes that one element takes in an array: 1, 2, 4 or 8."""
         if self.kind is Kind.STRING:
@@ -103,21 +104,21 @@ class DataType:
         """The relative spacing of the values where they are most precise."""
         return math.ldexp(1, 1 - self.limits.precision)
 
-    @property
+    @functools.cached_property
     def is_custom(self) -> bool:
         """Whether the format comes from the registry, as all but NumPy's own scalars do."""
         return self.code >= FIRST_CUSTOM_CODE
 
-    @property
+    @functools.cached_property
     def is_bool(self) -> bool:
         return self.kind is Kind.BOOL
 
-    @property
+    @functools.cached_property
     def is_integer(self) -> bool:
         """Whether it is an integer type of any width. bool is not."""
         return self.kind is Kind.INT or self.kind is Kind.UINT
 
-    @property
+    @functools.cached_property
     def is_float(self) -> bool:
         """Whether its values are reals: floats, posits, fixed point or a code book's."""
         return self.kind is Kind.FLOAT
@@ -137,7 +138,7 @@ class DataType:
         """The native type that machine code sees: this one, or the one that holds its codes."""
         return self.unsigned if self.is_custom else self
 
-    @property
+    @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy dtype of `storage`."""
         return np.dtype(self.storage.name)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 from anyfold import dtypes
 from anyfold.dtypes import DataType
@@ -22,6 +23,14 @@ class Binary(Expr):
 
     def infer_type(self) -> Type:
         return rules.elementwise(self.operand_dtype(), self.a, self.b)
+
+    # Most nodes are of this class, so it does not search its fields as others do.
+    def children(self) -> tuple[Expr, Expr]:
+        return self.a, self.b
+
+    def map_children(self, function: Callable[[Any], Any]) -> Self:
+        a, b = function(self.a), function(self.b)
+        return self if a is self.a and b is self.b else type(self)(a, b)
 
     def operand_dtype(self) -> DataType:
         return rules.common_dtype(type(self).__name__, self.a, self.b)

@@ -24,6 +24,8 @@ def is_known(type_: Type) -> bool:
 
 
 def number(dtype: DataType, operation: str) -> DataType:
+    if dtype.is_integer or dtype.is_float:
+        return dtype
     if dtype.kind is Kind.STRING:
         raise IRTypeError(f"{operation} needs numbers, not {dtype}")
     if dtype.kind is Kind.BLOCK:
