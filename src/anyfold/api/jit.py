@@ -93,7 +93,7 @@ class Compiled(Specialiser):
         if not (keywords or self._static or any(map(is_setting, map(type, args)))):
             return _ONLY_ARRAYS, args
         options: list[tuple[Any, ...]] = []
-        operands = []
+        operands: list[Any] = []
         for place, value in (*enumerate(args), *keywords.items()):
             if is_ir(value):
                 return None

@@ -36,7 +36,7 @@ def outline_of(value: Any, operands: list[Any], *, static: bool = False) -> Outl
     """The outline of an argument. Its operands are added to the list."""
     if not static and isinstance(value, tuple) and _holds_arrays(value):
         return _Group(type(value), tuple([outline_of(item, operands) for item in value]))
-    if static or is_setting(type(value)):
+    if static or is_setting(value.__class__):
         return _Static(value, _identity(value))
     operands.append(value)
     return None
