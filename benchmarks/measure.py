@@ -10,7 +10,7 @@ from .processes import Failure, Processes
 
 ROUNDS = 5
 FEWEST_ROUNDS = 2
-HOPELESS = 5  # After FEWEST_ROUNDS, a peer this many times slower than the best peer stops.
+HOPELESS = 5  # After one turn, a peer this many times slower than the best peer stops.
 LONG_CALL = 0.03  # Seconds. A first call this long counts as a turn, unless it compiled.
 VERY_LONG_CALL = 1.0  # Seconds. Such a call is timed once.
 
@@ -51,7 +51,7 @@ class Result:
             return False
         if timing is self.anyfold:
             return timing.is_right
-        return timing.turns < FEWEST_ROUNDS or timing.seconds < HOPELESS * self.fastest.seconds
+        return not timing.turns or timing.seconds < HOPELESS * self.fastest.seconds
 
 
 def make_first_calls(timings: list[Timing], processes: Processes) -> None:

@@ -8,6 +8,7 @@ merge the parts of all the rows, level by level
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from attrs import evolve
@@ -46,8 +47,12 @@ class Along(Panel):
         return fold.tile_length if fold.tile_length > LONGEST_LANE_TILE else None
 
     def stride(self, lanes: int) -> int:
-        """How many positions a vector of about `lanes` covers: a power of two."""
-        return floor_power_of_two(lanes * 3 // 2 // self.interleaved)
+        """How many positions a vector of about `lanes` covers: a power of two.
+
+        LLVM takes a vector apart, lane by lane, unless its length is a multiple of four.
+        """
+        fewest = 4 // math.gcd(self.interleaved, 4) if self.interleaved > 1 else 1
+        return max(floor_power_of_two(lanes * 3 // 2 // self.interleaved), fewest)
 
     def slots(self, span: Span) -> Iterator[Index]:
         """Loop over the rows that are read one after another."""
@@ -163,11 +168,19 @@ class Along(Panel):
         with self.code.lanes(lanes) as lane:
             self.row(0).store(cells, values, plus(first, lane))
 
+    def evens_first(self, turn: Index) -> Index:
+        """A load would wait for the masked store that ends the row before it, were that recent."""
+        twice = ir.as_expr(turn * 2)
+        return self.code.let(
+            "row", ir.where(twice < self.count, twice, twice - (self.count - 1 | 1))
+        )
+
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
         target, rows = self.frame.target, self.interleaved
         stride = self.stride(widths.map_lanes(values, target))
         tail = self.stride(max(widths.modest_lanes(target), widths.fewest_lanes(values, target)))
-        for slot in self.slots(span):
+        for turn in self.slots(span):
+            slot = self.evens_first(turn) if rows == 1 and self.frame.reads_back else turn
             for segment in self.frame.segments(span):
                 for first, lane in self.vectors(segment.count, stride, min(tail, stride), rows):
                     start = segment.position(plus(first, over(lane, rows)))

@@ -135,6 +135,10 @@ class Frame:
         self.operands[variable] = self.first_result + result
         return variable
 
+    @property
+    def reads_back(self) -> bool:
+        return any(array >= self.first_result for array in self.operands.values())
+
     def write(self, result: int, counters: Sequence[Index], value: ir.Expr) -> None:
         array = self.first_result + result
         self.code.store(

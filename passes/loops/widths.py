@@ -71,7 +71,7 @@ def modest_lanes(target: ir.Target) -> int:
 
 def register_lanes(held: Iterable[ir.Expr], target: ir.Target) -> int:
     """The lanes of a single accumulator."""
-    return max(target.vector_bytes // max(x.dtype.itemsize for x in held), modest_lanes(target))
+    return target.vector_bytes // max(x.dtype.itemsize for x in held)
 
 
 def tail_lanes(fold: ir.Fold, elements: Iterable[ir.Expr], target: ir.Target) -> int:

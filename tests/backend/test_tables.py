@@ -31,6 +31,7 @@ def tables():
         random(5, "int16"),
         random(64, "uint16"),
         random(13, "uint32"),
+        random(7, "uint64"),
         random(16, "uint64"),
         np.tile(random(32, "uint8"), 8),
         np.append(magnitudes, magnitudes | 1 << 31),

@@ -10,6 +10,7 @@ from mpmath import mp
 
 from anyfold import ir
 from anyfold.datatype.elementary import FUNCTIONS
+from anyfold.datatype.elementary.exponential import ldexp
 from anyfold.ir.evaluate import evaluate
 
 # Each function's true value, and a plain one that is right at the special values.
@@ -31,7 +32,11 @@ formats = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
 class Unfuse(ir.ExprMutator):
+    """As a processor with no optional instruction computes it."""
+
     def visit_intrinsic(self, node):
+        if node.name == "ldexp":
+            return ldexp(*map(self, node.args))
         if node.name != "multiply_add":
             return super().visit_intrinsic(node)
         a, b, c = map(self, node.args)
@@ -121,7 +126,7 @@ def test_pow_special_cases(dtype):
     assert_same_specials("pow", x, y)
 
 
-@pytest.mark.parametrize(("dtype", "limit"), [("float32", 18), ("float64", 23)])
+@pytest.mark.parametrize(("dtype", "limit"), [("float32", 13), ("float64", 18)])
 def test_exp_is_short(dtype, limit):
     free = (ir.Var, ir.IntImm, ir.FloatImm, ir.Reinterpret, ir.Comparison, ir.Type)
     nodes = ir.walk(FUNCTIONS["exp"](ir.Var("x", dtype)))

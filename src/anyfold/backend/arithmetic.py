@@ -21,6 +21,7 @@ from anyfold.dtypes import DataType, Kind
 _FLOAT_INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _INTEGER_INSTRUCTIONS = {"+": "add", "-": "sub", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "multiply_add": "fmuladd", "min": "minimum", "max": "maximum"}
+_CURRENT_ROUNDING = 4
 # Two float64s whose last places are worth 1 and 2^32.
 _BITS_OF_2_TO_52, _BITS_OF_2_TO_84 = (1023 + 52) << 52, (1023 + 84) << 52
 
@@ -98,9 +99,23 @@ def intrinsic(code: Builder, node: ir.Intrinsic, args: list[Value]) -> Value:
             return code.elementwise("ctlz", x, I1(0))
         case "byteswap":
             return code.elementwise("bswap", x) if dtype.bits > 8 else x
+        case "ldexp":
+            return ldexp(code, x, args[1], dtype)
         case "fmod":
             return code.frem(*args)
     return code.elementwise(_FLOAT_INTRINSICS.get(node.name, node.name), *args)
+
+
+def ldexp(code: Builder, value: Value, exponent: Value, dtype: DataType) -> Value:
+    """By AVX-512's instruction. LLVM's own `ldexp` takes an integer, and may call the C library."""
+    lanes, width = lanes_of(value), 64 // dtype.itemsize
+    name = f"x86.avx512.mask.scalef.{'ps' if dtype is dtypes.float32 else 'pd'}.512"
+    parts = []
+    for start in range(0, lanes, width):
+        a, b = (code.resize(code.as_vector(x), width, start) for x in (value, exponent))
+        every_lane = ll.IntType(width)(-1)
+        parts.append(code.intrinsic(name, a.type, [a, b, a, every_lane, I32(_CURRENT_ROUNDING)]))
+    return code.resize(code.concatenate(parts), lanes)
 
 
 def cast(code: Builder, value: Value, source: DataType, to: DataType) -> Value:

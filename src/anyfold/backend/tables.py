@@ -11,6 +11,7 @@ from llvmlite import ir as ll
 from anyfold import ir
 from anyfold.backend.builder import (
     I8,
+    I32,
     I64,
     POINTER,
     Builder,
@@ -99,6 +100,8 @@ class _Permutes:
         """By permutes that cross the whole register, and ignore the index's high bits."""
         if len(table) > costs.entry_reach(table.itemsize, self.target):
             return self._either_half(self._entries, table, index)
+        if (table.itemsize, self.target.vector_bytes) == (8, 32):
+            return self._by_halves(table, index)
         lanes, (one, two) = lanes_of(index), _AVX512_PERMUTES[table.itemsize]
         first = _vector(np.resize(table, lanes))
         if len(table) > lanes:
@@ -108,6 +111,16 @@ class _Permutes:
         else:
             name, args = "avx2.permd", [first, index]
         return self.code.intrinsic(f"x86.{name}", index.type, args)
+
+    def _by_halves(self, table: Entries, index: Value) -> Value:
+        """AVX2 permutes only words of 32 bits. Both words of a lane are given its index."""
+        code, words = self.code, 2 * lanes_of(index)
+        twice = code.lanes(
+            code.bitcast(index, vector_of(I32, words)), [k & ~1 for k in range(words)]
+        )
+        low, high = (self._entries(half, twice) for half in table.view(np.uint32).reshape(-1, 2).T)
+        joined = code.lanes(low, [k + k % 2 * words for k in range(words)], high)
+        return code.bitcast(joined, index.type)
 
     def _planes(self, table: Entries, index: Value) -> Value:
         """Byte by byte. Bytes that all entries share, such as a bfloat16's zeros, cost nothing."""

@@ -66,6 +66,7 @@ def readings(entries: Entries, target: ir.Target) -> dict[Reading, float]:
         rows = math.ceil(len(entries) / reach)
         # Widen the index, permute each row, and choose among the rows.
         costs[Reading.ENTRIES] = size * ((size > 1) + 2 * rows - 1 + math.log2(rows))
+        costs[Reading.ENTRIES] *= 2 if (size, target.vector_bytes) == (8, 32) else 1  # by halves
     if target.permute_reach:
         planes = [one_period(plane) for plane in byte_planes(entries)]
         costs[Reading.PLANES] = sum(_cost_of_plane(plane, target) for plane in planes)
@@ -96,7 +97,7 @@ def entry_reach(itemsize: int, target: ir.Target) -> int:
     """How many entries of this size one permute chooses among; 0 if there is no such permute."""
     if ("avx512vbmi" if itemsize == 1 else "avx512bw") in target.features:
         return 2 * target.vector_bytes // itemsize
-    return target.vector_bytes // itemsize if itemsize == 4 and "avx2" in target.features else 0
+    return target.vector_bytes // 4 if itemsize >= 4 and "avx2" in target.features else 0
 
 
 def one_period(entries: Entries) -> Entries:

@@ -28,7 +28,7 @@ def two_sum(a: _Floats, b: _Floats) -> tuple[_Floats, _Floats]:
     return total, (a - (total - b_rounded)) + (b - b_rounded)
 
 
-def fast_two_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
+def fast_two_sum(large: Expr | float, small: Expr) -> tuple[Expr, Expr]:
     """`two_sum` where |large| >= |small|. If the sum overflows, the error is the other infinity."""
     total = large + small
     return total, small - (total - large)

@@ -20,6 +20,7 @@ from anyfold.datatype.casts import expand_cast, expand_round_trip, has_round_tri
 from anyfold.datatype.costs import cost
 from anyfold.datatype.derived import derive
 from anyfold.datatype.elementary import FUNCTIONS
+from anyfold.datatype.elementary.exponential import ldexp
 from anyfold.datatype.invoke import invoke
 from anyfold.datatype.keys import Operation
 from anyfold.datatype.native import float_remainder, is_machine_cast
@@ -116,7 +117,12 @@ class Lowering(ir.ExprMutator):
 
     def visit_intrinsic(self, node: ir.Intrinsic) -> Expr:
         of = node.args[0].dtype
-        if of.is_custom or of is float16 or node.name not in keys.MACHINE_INTRINSICS:
+        is_optional = node.name == "ldexp" and self.target.has_ldexp
+        if (
+            of.is_custom
+            or of is float16
+            or not (node.name in keys.MACHINE_INTRINSICS or is_optional)
+        ):
             return self._instantiate(node, _expand)
         return node.map_children(self)
 
@@ -194,7 +200,7 @@ def _expand(node: Expr, target: ir.Target) -> Expr:
         return derive(node, target)
     if isinstance(node, ir.Binary):
         return ir.Add(*float_remainder(node.a, node.b))
-    return FUNCTIONS[node.name](*node.args)
+    return (ldexp if node.name == "ldexp" else FUNCTIONS[node.name])(*node.args)
 
 
 def _extreme(dtype: DataType, *, greatest: bool) -> Expr:

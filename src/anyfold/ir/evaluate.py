@@ -87,6 +87,7 @@ _OPERATIONS: dict[str, Callable[..., Values]] = {
     "fma": fma,
     "multiply_add": fma,
     "trunc_to_int32": np.trunc,
+    "ldexp": lambda a, b: np.ldexp(a, np.nan_to_num(b).astype(np.int32)),
     "clz": _clz,
     "byteswap": lambda x: x.byteswap(),
     **{n: getattr(np, n) for n in ("abs", "isnan", "copysign", "sqrt", "floor", "ceil", "trunc")},

@@ -279,6 +279,8 @@ INTRINSICS = {
     "multiply_add": Signature(3),  # a * b + c, rounded once or twice, whichever is faster
     # Toward zero, where an int32 holds that; elsewhere any int32. It is cheaper than saturating.
     "trunc_to_int32": Signature(1, returns=dtypes.int32),
+    # a * 2^b, rounded once: for a near 1, and a whole b within twice the exponent's bias.
+    "ldexp": Signature(2),
     "clz": Signature(1, _INTEGERS),  # leading zero bits; of 0, the width
     "byteswap": Signature(1, _INTEGERS),
     "fmod": Signature(2),  # C's exact remainder, with the sign of the first

@@ -56,6 +56,11 @@ class Target:
         return self.is_arm or self.is_gpu or "fma" in self.features
 
     @property
+    def has_ldexp(self) -> bool:
+        """Whether one instruction multiplies by any power of two."""
+        return self.vector_bytes == 64
+
+    @property
     def converts_float16(self) -> bool:
         """Whether one instruction converts between float16 and float32."""
         return self.is_arm or self.is_gpu or "f16c" in self.features

@@ -39,12 +39,6 @@ def clamp(x: Expr, limit: float) -> Expr:
     return at_most(ir.where(x < -limit, -limit, x), limit)
 
 
-def add_exactly(large: Expr | float, small: Expr) -> tuple[Expr, Expr]:
-    """The rounded sum and its error. `large` must be zero or have the greater exponent."""
-    total = large + small
-    return total, (large - total) + small
-
-
 def split(x: Expr, precision: int) -> tuple[Expr, Expr]:
     """The leading `precision` bits of `x`, and the rest. Short factors multiply exactly."""
     dropped = FRACTION_BITS[x.dtype] + 1 - precision

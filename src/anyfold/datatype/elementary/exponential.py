@@ -23,27 +23,32 @@ class Exponential(NamedTuple):
 
     r: Expr
     slope: Expr
-    biased_k: Expr  # its low bits hold k plus twice the exponent's bias
+    k: Expr
 
     def scale(self, value: Expr) -> Expr:
-        """`value * 2^k`, in two steps: a subnormal result's 2^k is not itself a normal float."""
-        half = self.biased_k >> 1
-        for exponent in (half, self.biased_k - half):
-            value = value * ir.reinterpret(exponent << FRACTION_BITS[value.dtype], value.dtype)
-        return value
+        return ir.Intrinsic("ldexp", (value, self.k))
+
+
+def _rounder(x: Expr) -> float:
+    """Floats this large are whole, so adding it rounds `x` and leaves that in the low bits."""
+    return float(3 << FRACTION_BITS[x.dtype] - 1)
+
+
+def ldexp(value: Expr, k: Expr) -> Expr:
+    """`value * 2^k`, in two steps: a subnormal result's 2^k is not itself a normal float."""
+    biased = bits_of(k + (_rounder(k) + 2 * EXPONENT_BIAS[k.dtype]))
+    half = biased >> 1
+    for exponent in (half, biased - half):
+        value = value * ir.reinterpret(exponent << FRACTION_BITS[k.dtype], k.dtype)
+    return value
 
 
 def exponential(x: Expr, correction: Expr | None = None) -> Exponential:
     """exp(x + correction) in parts, for a correction far smaller than x."""
-    bias = EXPONENT_BIAS[x.dtype]
-    # At the lower limit both factors of `scale` are 0. So the -inf of a masked softmax never
+    # At the lower limit both factors in `ldexp` are 0. So the -inf of a masked softmax never
     # underflows, which is slow on x86.
-    limit = 2 * bias * math.log(2)
-    clamped = clamp(x, limit)
-    # Floats this large are whole numbers, so the addition rounds k and leaves it in the low bits.
-    magic = 1.5 * 2 ** FRACTION_BITS[x.dtype] + 2 * bias
-    shifted = ir.multiply_add(clamped, 1 / math.log(2), magic)
-    k = shifted - magic
+    clamped = clamp(x, 2 * EXPONENT_BIAS[x.dtype] * math.log(2))
+    k = ir.multiply_add(clamped, 1 / math.log(2), _rounder(x)) - _rounder(x)
     log_2_high, log_2_low = LOG_2[x.dtype]
     r = ir.multiply_add(k, -log_2_high, clamped)
     if correction is None:
@@ -51,10 +56,10 @@ def exponential(x: Expr, correction: Expr | None = None) -> Exponential:
     else:
         r = r + ir.multiply_add(k, -log_2_low, ir.where(clamped == x, correction, 0))
     slope = ir.multiply_add(polynomial(coefficients.EXP, r), r, 1)
-    return Exponential(r, slope, bits_of(shifted))
+    return Exponential(r, slope, k)
 
 
 def exp(x: Expr, correction: Expr | None = None) -> Expr:
-    """18 instructions in float32, and 23 in float64."""
+    """13 instructions in float32 and 18 in float64, or 6 more if `ldexp` is not one."""
     parts = exponential(x, correction)
     return parts.scale(ir.multiply_add(parts.r, parts.slope, 1))

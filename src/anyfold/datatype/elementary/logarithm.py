@@ -15,10 +15,10 @@ from anyfold.datatype.elementary.arithmetic import (
     EXPONENT_BIAS,
     FRACTION_BITS,
     LOG_2,
-    add_exactly,
     polynomial,
     split,
 )
+from anyfold.datatype.exact import fast_two_sum
 from anyfold.ir import Expr
 from anyfold.ir.operands import bits_of
 
@@ -58,12 +58,12 @@ def log_in_two_words(x: Expr) -> tuple[Expr, Expr]:
     cubic = cube * (2 / 3)
     cubic_error = (2 * (cube - cubic) - cubic) * (1 / 3)
     log_2_high, log_2_low = LOG_2[x.dtype]
-    high, first_error = add_exactly(k * log_2_high, 2 * s)
-    high, second_error = add_exactly(high, cubic)
+    high, first_error = fast_two_sum(k * log_2_high, 2 * s)
+    high, second_error = fast_two_sum(high, cubic)
     low = (first_error + second_error) + ir.multiply_add(k, log_2_low, cubic_error)
     low = low + ir.multiply_add(u * u, u * (2 / 3), 2 * u)
     series = polynomial(coefficients.ATANH_PRECISE, square)
-    return add_exactly(high, ir.multiply_add(cube * square, series, low))
+    return fast_two_sum(high, ir.multiply_add(cube * square, series, low))
 
 
 def _decompose(x: Expr, *, normal: bool = False) -> tuple[Expr, Expr]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from anyfold import ir
 from anyfold.datatype.elementary import coefficients
-from anyfold.datatype.elementary.arithmetic import add_exactly, at_most, polynomial
+from anyfold.datatype.elementary.arithmetic import at_most, polynomial
 from anyfold.datatype.elementary.exponential import exp, exponential
+from anyfold.datatype.exact import fast_two_sum
 from anyfold.dtypes import float32, float64
 from anyfold.ir import Expr
 
@@ -30,9 +31,9 @@ def erf(x: Expr) -> Expr:
 def sigmoid(x: Expr) -> Expr:
     """With e = exp(-|x|), which cannot overflow: e / (1 + e) for negative x, else 1 / (1 + e)."""
     parts = exponential(-abs(x))
-    significand, e_error = add_exactly(1, parts.r * parts.slope)
+    significand, e_error = fast_two_sum(1, parts.r * parts.slope)
     e = parts.scale(significand)
-    denominator, denominator_error = add_exactly(1, e)
+    denominator, denominator_error = fast_two_sum(1, e)
     result = ir.where(x < 0, e, 1) / denominator
     # Those two roundings would take the error past 2 ulp. This undoes them, to first order.
     rest = 1 - result
