@@ -72,3 +72,9 @@ def test_a_name_that_its_family_cannot_define_is_free():
 def test_a_tensor_with_no_decode_shows_its_codes(name):
     shown = repr(af.from_bits(np.uint8([1, 2]), datatype.register(name, 8)))
     assert shown == f"Tensor(codes=array([1, 2], dtype=uint8), shape=(2,), dtype={name})"
+
+
+def test_the_name_of_a_block_format_follows_its_replaced_element(name):
+    for count in (4, 8):
+        formats.Table(name, range(count), replace=True)
+        assert af.cast([7.0], f"block[{name},4,float32]", scales=[1]).tolist() == [count - 1]

@@ -76,6 +76,8 @@ def register(
             registry.forget_lowerings(dtype)
         else:
             dtype = _new_type(name, code, bits, Kind(kind), kserve_name)
+        for old in displaced - {dtype}:
+            names.remove_blocks_of(old)
         registry.by_code[code] = dtype
         registry.declarations[dtype] = declaration
         names.add_type(dtype)

@@ -51,6 +51,13 @@ def remove_type(data_type: DataType) -> None:
     del _types[data_type.name.lower()]
 
 
+def remove_blocks_of(part: DataType) -> None:
+    """Free the names of the block formats made of `part`, whose own name now means another."""
+    for each in list(_types.values()):
+        if part in getattr(each, "factors", ()):
+            remove_type(each)
+
+
 def add_aliases(name: str, *aliases: str) -> None:
     """Add other spellings of a name."""
     _aliases.update(dict.fromkeys((alias.lower() for alias in aliases), name.lower()))
