@@ -68,6 +68,12 @@ def test_nor_has_any_spelling_of_a_users_format(stem):
     assert fingerprint(af.dtype("posit8")) is not None
 
 
+def test_nor_has_a_users_relation():
+    ir.register_relation("unprinted", lambda dtype: True, replace=True)
+    assert fingerprint(ir.relation("unprinted", ["float32"])) is None
+    assert fingerprint(ir.relation("identity", ["float32"], ["float32"])) is not None
+
+
 def test_a_changed_built_in_format_leaves_only_lowered_code_a_digest():
     datatype.lowering("llvm.Add.posit7_es3", replace=True)(lambda a, b: a)
     assert fingerprint("sum") is None

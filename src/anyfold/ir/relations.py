@@ -25,7 +25,7 @@ from anyfold.ir.unify import Unifier
 
 Rule: TypeAlias = Callable[..., Any]
 
-_RULES: dict[str, Rule] = {}
+RULES: dict[str, Rule] = {}
 
 
 def register_relation(name: str, rule: Rule, *, replace: bool = False) -> None:
@@ -34,9 +34,9 @@ def register_relation(name: str, rule: Rule, *, replace: bool = False) -> None:
     `rule(*inputs, **attributes)` is called once the inputs are known. It returns the output, a
     list of outputs if there are several, or True if there are none. It returns False to refuse.
     """
-    if name in _RULES and not replace:
+    if name in RULES and not replace:
         raise ValueError(f"the relation {name!r} is already registered; pass replace=True")
-    _RULES[name] = rule
+    RULES[name] = rule
 
 
 def relation(
@@ -56,8 +56,8 @@ class Solver(Unifier):
     def require(self, constraints: Iterable[Type] = ()) -> None:
         """Queue `constraints`, and apply relations for as long as one of them is ready."""
         for constraint in constraints:
-            if not isinstance(constraint, TypeRelation) or constraint.name not in _RULES:
-                raise IRTypeError(f"unknown relation {constraint}; there are {', '.join(_RULES)}")
+            if not isinstance(constraint, TypeRelation) or constraint.name not in RULES:
+                raise IRTypeError(f"unknown relation {constraint}; there are {', '.join(RULES)}")
             self.queue.append(constraint)
         waiting = None
         while waiting != len(self.queue):
@@ -71,7 +71,7 @@ class Solver(Unifier):
         elif not _is_settled(args[:count]):
             return False
         try:
-            answer = _RULES[constraint.name](*args[:count], **dict(constraint.attributes))
+            answer = RULES[constraint.name](*args[:count], **dict(constraint.attributes))
             if answer is False:
                 raise IRTypeError("its rule refuses these types")
             outputs = args[count:]

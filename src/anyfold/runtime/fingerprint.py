@@ -21,6 +21,7 @@ import numpy as np
 from anyfold import ir
 from anyfold.datatype import registry
 from anyfold.dtypes import DataType
+from anyfold.ir.relations import RULES
 
 _COMPOUND = re.compile(r"(custom|block)\[")
 _TRUSTED_PACKAGES = ("anyfold", "builtins", "functools", "ml_dtypes", "numpy")
@@ -111,6 +112,7 @@ def _function_parts(function: FunctionType) -> Iterable[object]:
 
 
 _PARTS: dict[type, _Parts] = {
+    ir.TypeRelation: lambda it: (*it.field_values(), RULES.get(it.name)),
     ir.Node: lambda node: node.field_values(),
     ir.Target: lambda it: repr((it.kind, it.triple, it.cpu, sorted(it.features))),
     DataType: lambda dtype: dtype.name,
