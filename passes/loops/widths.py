@@ -39,10 +39,23 @@ def innermost(
 def tile_pays(fold: ir.Fold, count: int) -> bool:
     """Whether so few elements take fewer operations as one tile than step by step."""
     tile = fold.tile if fold.summary is None else fold.summary
-    assert tile is not None
-    per_element = sum(len(operations(computed)) for _, computed in innermost(fold, []))
-    by_steps = count * len(operations([fold.step.body]))
-    return len(operations([tile.body])) + count * per_element < by_steps
+    assert tile is not None and fold.tile is not None
+    inner = (computed for _, computed in innermost(fold, []))
+    per_element = sum(len(_varying(computed, fold.tile.params[-2:])) for computed in inner)
+    once = len(operations([tile.body]))
+    if any(sweeps_in(ir.Tuple(sweep.elements)) for sweep in sweeps_in(tile.body)):
+        once = once * 7 // 4  # one sweep waits for another, and little else can run meanwhile
+    return once + count * per_element < count * len(operations([fold.step.body]))
+
+
+def _varying(values: Sequence[ir.Expr], bounds: Sequence[ir.Var]) -> list[ir.Expr]:
+    """The operations of `values` that need more than earlier sweeps and their tile's `bounds`."""
+    varying: set[ir.Node] = set()
+    for node in ir.walk(ir.Tuple(values), lambda node: not isinstance(node, ir.Sweep)):
+        is_input = isinstance(node, ir.Var) and not any(node is bound for bound in bounds)
+        if is_input or not (isinstance(node, ir.Sweep) or varying.isdisjoint(node.children())):
+            varying.add(node)
+    return [node for node in operations(values) if node in varying]
 
 
 def lanes_for(held: Iterable[ir.Expr], computed: Sequence[ir.Expr], target: ir.Target) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import anyfold as af
+from anyfold.api import plan
 from tests.reducers.accumulators.reference import check, sample
 
 
@@ -46,6 +47,28 @@ def test_long_sums_agree_with_fsum(span):
     x = np.ldexp(rng.uniform(-2, 2, (9000, 20)), rng.integers(0, span, (9000, 20)))
     assert af.sum(x.ravel(), acc="exact") == math.fsum(x.ravel())
     assert af.sum(x, 0, acc="exact").tolist() == [math.fsum(column) for column in x.T]
+
+
+@pytest.mark.parametrize(("length", "axis"), [(3, 1), (8, 1), (3, 0)])
+def test_short_rows_of_any_span_need_no_second_attempt(length, axis, monkeypatch):
+    monkeypatch.setattr(plan, "_recover", lambda *args: pytest.fail("the call was run again"))
+    rng = np.random.default_rng(length)
+    x = np.ldexp(rng.uniform(-2, 2, (900, length)), rng.integers(-60, 60, (900, length)))
+    x[:300, 1:3] = x[:300, :1] * [2.0**-53, 2.0**-170]  # near a tie
+    x[:100, 0] = 2.0 ** np.floor(np.log2(abs(x[:100, 0])))
+    got = af.sum(x if axis else x.T.copy(), axis, acc="exact")
+    assert got.tolist() == [math.fsum(row) for row in x]
+
+
+def test_a_long_total_keeps_enough_bits_for_its_mean():
+    # Huge terms that cancel force the second attempt. The rest put the mean at or beside a tie.
+    rows = [
+        [2.0**1000, sign * 2.0**e * 5, sign * 2.0 ** (e - 53) * 5, nudge, -(2.0**1000)]
+        for e in range(-900, -830)
+        for sign in (1, -1)
+        for nudge in (0, 5e-324, -5e-324)
+    ]
+    check("mean", "exact", np.array([*rows, [np.inf] * 5]))
 
 
 def test_a_tie_is_broken_by_a_far_smaller_term():

@@ -18,7 +18,7 @@ from anyfold import ir
 from anyfold.dtypes import DataType, int64
 from anyfold.ir import Expr
 from anyfold.reducers.accumulators.arithmetic import Number, Term, long_float, multiplied
-from anyfold.reducers.accumulators.long_float import DIGIT_BITS, LongFloat, carried
+from anyfold.reducers.accumulators.long_float import DIGIT_BITS, LongFloat, abridged, carried
 from anyfold.reducers.accumulators.words import Words, sum_in_words
 from anyfold.reducers.compose import of, then, tiled
 from anyfold.reducers.integer_sum import Int128, integer_sum
@@ -52,7 +52,7 @@ def exact_sum(
         whole = integer_sum(Terms([first.value.dtype]))
         whole = of(lambda *values: multiplied(term_of(*values))[0].value, whole)
         return then(whole, lambda total, count: last(_as_long_float(total), count))
-    sure = then(_sum_in_limbs(term_of, model), last)
+    sure = then(_sum_in_limbs(term_of, model, in_full=initial is not None), last)
     if not result.is_float or not Words.can_hold(model, result):
         return sure
 
@@ -73,8 +73,11 @@ def _as_long_float(total: Int128) -> LongFloat:
     return LongFloat.of_limbs(limbs, ir.const(0), ir.const(0.0))
 
 
-def _sum_in_limbs(term_of: Callable[..., Term], model: Term) -> Reducer:
-    """The sum as a LongFloat. The state is the sum of the shadows, and then the limbs."""
+def _sum_in_limbs(term_of: Callable[..., Term], model: Term, *, in_full: bool) -> Reducer:
+    """The sum as a LongFloat: `in_full` if more is to be added, and else only enough to round.
+
+    The state is the sum of the shadows, and then the limbs.
+    """
     lowest = sum(int(math.log2(number.limits.quantum)) for number in model)
     highest = sum(math.frexp(number.limits.magnitude)[1] for number in model)
     count, unit = math.ceil((highest - lowest) / DIGIT_BITS), ir.const(lowest)
@@ -89,12 +92,16 @@ def _sum_in_limbs(term_of: Callable[..., Term], model: Term) -> Reducer:
     def with_carries(state: State) -> State:
         return state[0], *carried(state[1:])
 
+    def finish(state: State) -> LongFloat:
+        limbs = [*state[1:], ir.const(0)]
+        return LongFloat.of_limbs(*((limbs, unit) if in_full else abridged(limbs, unit)), state[0])
+
     loose = Reducer("sums of digits", identity=(0,) * (count + 1), lift=lift, combine=add)
     whole = Reducer(
         "exact sum",
         identity=(0,) * (count + 2),  # the last limb takes the carries of any count of terms
         lift=lambda *values: (*lift(*values), 0),
         combine=lambda a, b: with_carries(add(a, b)),
-        finish=lambda state: LongFloat.of_limbs([*state[1:], ir.const(0)], unit, state[0]),
+        finish=finish,
     )
     return tiled(whole, _CARRY_FREE_RUN, loose, lambda state: (*state, 0))

@@ -89,7 +89,7 @@ class HopefulGroups(Groups):
             return [add_up(group, [units])[0] + own]
         slices, shrink = sum_of_slices(work, [0]), ir.const(2.0**-excess, work)
         state = slices.stepped(group.state(slices, units, shrink), [own, shrink], group.start)
-        words = [word * 2.0**excess for word in slices.finish(state)]
+        words = [word * 2.0**excess for word in slices.finish(state)[:-1]]
         # Words that cancel must not give -0.
         return list(fast_two_sum(*words)) if mode.rounding == Rounding.DOWN else words
 

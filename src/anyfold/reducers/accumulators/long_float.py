@@ -30,6 +30,7 @@ NO_EXPONENT = -(1 << 20)
 _DIGIT = (1 << DIGIT_BITS) - 1
 _GUARD_DIGITS = 4  # a term this far below the other can only decide which way their sum rounds
 _DIVIDEND_DIGITS = 5  # after dividing by any count, far more bits are left than a result has
+_LEADING_WORDS = 3  # of 64 bits; the lower two hold more than a result and a count together
 _DOUBLE = NATIVE_LAYOUTS[float64]
 
 
@@ -83,30 +84,22 @@ class LongFloat:
 
     def window(self, exponent: Expr, count: int) -> tuple[list[Expr], Expr]:
         """`count` digits from the place 2^exponent up, and whether any bit below them is set."""
+        shifted, first = self._lined_up(exponent)
+        below = _any(ir.where(first < -k, each, 0) for k, each in enumerate(shifted))
+        return _placed(shifted, first, count), below != 0
+
+    def limbs(self, exponent: Expr, count: int) -> list[Expr]:
+        """A `window` in signed int64s, ready to add up. Bits below it are truncated."""
+        shifted, first = self._lined_up(exponent)
+        return _placed(_signed(self.shadow < 0, [x.astype(int64) for x in shifted]), first, count)
+
+    def _lined_up(self, exponent: Expr) -> tuple[list[Expr], Expr]:
+        """The digits in places that count from 2^exponent, and the place of the first."""
         distance = self.exponent - exponent
         first, bits = distance // DIGIT_BITS, (distance % DIGIT_BITS).astype(uint64)
         moved = [digit << bits for digit in self.digits]
         lows, highs = [each & _DIGIT for each in moved], [each >> DIGIT_BITS for each in moved]
-        shifted = [lows[0], *map(operator.or_, lows[1:], highs), highs[-1]]
-
-        # Of places a period apart, at most one gets a digit. So they share the search for it.
-        period = ceil_power_of_two(len(shifted))
-        found = []
-        for place in range(min(period, count)):
-            source = (place - first) % period
-            digit = _any(ir.where(source == k, each, 0) for k, each in enumerate(shifted))
-            found.append((first + source, digit))
-        digits = [
-            ir.where(found[place % period][0] == place, found[place % period][1], 0)
-            for place in range(count)
-        ]
-        below = _any(ir.where(first < -k, each, 0) for k, each in enumerate(shifted))
-        return digits, below != 0
-
-    def limbs(self, exponent: Expr, count: int) -> list[Expr]:
-        """A `window` in signed int64s, ready to add up. Bits below it are truncated."""
-        digits, _ = self.window(exponent, count)
-        return _signed(self.shadow < 0, [digit.astype(int64) for digit in digits])
+        return [lows[0], *map(operator.or_, lows[1:], highs), highs[-1]], first
 
     def __neg__(self) -> LongFloat:
         return evolve(self, shadow=-self.shadow)
@@ -224,6 +217,43 @@ def carried(limbs: Sequence[Expr]) -> list[Expr]:
         digits.append(limb & _DIGIT)
         limb = higher + (limb >> DIGIT_BITS)
     return [*digits, limb]
+
+
+def abridged(limbs: Sequence[Expr], exponent: Expr) -> tuple[list[Expr], Expr]:
+    """A few limbs that round as these many do, even once divided by a count; and their exponent.
+
+    They are the leading words in two's complement, and a limb that is 1 if any lower bit is set.
+    """
+    if len(limbs) <= 2 * _LEADING_WORDS + 2:
+        return list(limbs), exponent
+    digits = carried(limbs)
+    sign, zero = digits[-1] >> 63, ir.const(0)
+    halves = zip(digits[::2], [*digits[1::2], sign], strict=False)
+    words = [(low & _DIGIT) | (high << DIGIT_BITS) for low, high in halves]
+    below, found = zero, [zero, zero, *words[:_LEADING_WORDS]]
+    for place in range(1, len(words) - _LEADING_WORDS + 1):
+        below |= words[place - 1]
+        higher = [ir.const(place), below, *words[place : place + _LEADING_WORDS]]
+        is_needed = higher[-1] != sign
+        found = [ir.where(is_needed, new, old) for new, old in zip(higher, found, strict=True)]
+    first, below, *leading = found
+    kept = [(word >> shift) & _DIGIT for word in leading for shift in (0, DIGIT_BITS)]
+    return [(below != 0).astype(int64), *kept, sign], exponent + (2 * first - 1) * DIGIT_BITS
+
+
+def _placed(digits: Sequence[Expr], first: Expr, count: int) -> list[Expr]:
+    """`count` places, which hold `digits` from the `first` on, and otherwise zeros."""
+    # Of places a period apart, at most one gets a digit. So they share the search for it.
+    period = ceil_power_of_two(len(digits))
+    found = []
+    for place in range(min(period, count)):
+        source = (place - first) % period
+        digit = _any(ir.where(source == k, each, 0) for k, each in enumerate(digits))
+        found.append((first + source, digit))
+    return [
+        ir.where(found[place % period][0] == place, found[place % period][1], 0)
+        for place in range(count)
+    ]
 
 
 def _signed(negative: Expr, values: Sequence[Expr]) -> list[Expr]:
