@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,25 @@ class Limits:
             and self.has_infinity >= other.has_infinity
             and self.has_nan >= other.has_nan
         )
+
+    @staticmethod
+    def of_products(factors: Iterable[Limits]) -> Limits:
+        """Bounds on the products of one value from each of `factors`."""
+
+        def times(a: Limits, b: Limits) -> Limits:
+            ends = [x * y for x in (a.min, a.max) for y in (b.min, b.max)]
+            is_shift = 1 in (a.precision, b.precision)  # one of them has only powers of two
+            return Limits(
+                min(ends),
+                max(ends),
+                a.precision + b.precision - is_shift,
+                a.quantum * b.quantum,
+                a.smallest_normal * b.smallest_normal,
+                a.has_infinity or b.has_infinity,
+                a.has_nan or b.has_nan,
+            )
+
+        return functools.reduce(times, factors)
 
     @staticmethod
     def of_integers(bits: int, *, signed: bool) -> Limits:

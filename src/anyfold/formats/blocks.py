@@ -146,17 +146,7 @@ class Block(DataType):
 
 def product_limits(factors: Sequence[DataType]) -> Limits:
     """Bounds on the products of one value from each format."""
-    each = [factor.limits for factor in factors]
-    largest = math.prod(limits.magnitude for limits in each)
-    return Limits(
-        -largest,
-        largest,
-        sum(limits.precision for limits in each if limits.precision > 1) or 1,  # 1: a power of two
-        math.prod(limits.quantum for limits in each),
-        math.prod(limits.smallest_normal for limits in each),
-        any(limits.has_infinity for limits in each),
-        any(limits.has_nan for limits in each),
-    )
+    return Limits.of_products(factor.limits for factor in factors)
 
 
 def fit_single(factors: Sequence[DataType]) -> bool:

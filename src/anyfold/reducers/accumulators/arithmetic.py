@@ -89,14 +89,6 @@ def _holders(numbers: Sequence[Number]) -> list[DataType]:
     return [each for each in types if all(each.limits.covers(n.limits) for n in numbers)]
 
 
-def product_limits(factors: Iterable[Limits]) -> Limits:
-    def times(a: Limits, b: Limits) -> Limits:
-        ends = [x * y for x in (a.min, a.max) for y in (b.min, b.max)]
-        return Limits(min(ends), max(ends), a.precision + b.precision, a.quantum * b.quantum)
-
-    return functools.reduce(times, factors)
-
-
 def _sum_limits(a: Limits, b: Limits) -> Limits:
     quantum = min(a.quantum, b.quantum)
     precision = math.ceil(math.log2(a.magnitude / 2 + b.magnitude / 2) + 1 - math.log2(quantum))
@@ -111,7 +103,7 @@ def multiplied(term: Term) -> Term:
 
 def _multiplied_in(work: DataType, term: Term) -> Term:
     factors = [evolve(number, value=number.value.astype(work)) for number in term]
-    limits = product_limits(number.limits for number in term)
+    limits = Limits.of_products(number.limits for number in term)
     if len(term) == 1 or not work.limits.covers(limits):
         return factors
     return [Number(product_in(work, term), limits)]

@@ -27,7 +27,6 @@ from anyfold.reducers.accumulators.arithmetic import (
     long_float,
     power_of_two,
     product_in,
-    product_limits,
     round_sum,
 )
 from anyfold.reducers.accumulators.long_float import DIGIT_BITS, LongFloat
@@ -119,7 +118,7 @@ class Groups:
     def work_type(self, run: Run, initial: Expr | None) -> DataType | None:
         """The float to compute in, if one will do."""
         term, held = self.term_of(run.values, run.index), self._held_as(self._first(initial))
-        limits = product_limits(number.limits for number in term)
+        limits = Limits.of_products(number.limits for number in term)
         for work in (float32, float64):
             room = work.limits
             fits = all(map(room.covers, (held.limits, *(number.limits for number in term))))

@@ -51,7 +51,7 @@ class HopefulGroups(Groups):
             return exponents
         # An integer cannot carry an infinity or a NaN into the total.
         pairs = zip(term, exponents, strict=True)
-        return [ir.where(_is_finite(n.value), e, _OF_INFINITY) for n, e in pairs]
+        return [ir.where(is_finite(n.value.astype(float32)), e, _OF_INFINITY) for n, e in pairs]
 
     def _counts_in_integers(self, term: Term, work: DataType | None) -> bool:
         fits = self.size << (self.align + len(term)) <= 1 << 31
@@ -92,10 +92,6 @@ class HopefulGroups(Groups):
         words = [word * 2.0**excess for word in slices.finish(state)[:-1]]
         # Words that cancel must not give -0.
         return list(fast_two_sum(*words)) if mode.rounding == Rounding.DOWN else words
-
-
-def _is_finite(value: Expr) -> Expr:
-    return is_finite(value) if value.dtype.limits.has_infinity else ~ir.isnan(value)
 
 
 def _whole(value: Expr) -> Expr:

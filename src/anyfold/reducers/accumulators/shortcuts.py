@@ -19,7 +19,6 @@ from anyfold.reducers.accumulators.arithmetic import (
     Term,
     cancelling,
     is_ieee,
-    product_limits,
 )
 from anyfold.reducers.accumulators.orders import Folding
 from anyfold.reducers.accumulators.register import Register, TermOf
@@ -151,7 +150,7 @@ class _Directed(_Shortcut):
 
     def _product_suffices(self, term: Term) -> bool:
         """Whether the nearest product is exact, or else so small that it truncates to zero."""
-        product, room = product_limits(number.limits for number in term), self.work.limits
+        product, room = Limits.of_products(number.limits for number in term), self.work.limits
         negligible = room.quantum * 2**product.precision <= self.limits.quantum
         truncates = self.register.rounding is Rounding.TOWARD_ZERO and negligible
         in_range = truncates or product.quantum >= room.quantum

@@ -17,7 +17,6 @@ from anyfold.reducers.accumulators.arithmetic import (
     Number,
     Term,
     multiplied,
-    product_limits,
 )
 from anyfold.reducers.reducer import Reducer, State, Tile, map_state
 from anyfold.reducers.results import is_finite
@@ -109,7 +108,7 @@ def _round(high: Expr, low: Expr, to: DataType, count: Expr | None) -> Expr:
 
 def sum_in_words(term_of: Callable[..., Term], model: Term) -> Reducer:
     """A reducer whose state is Words. `model` is a term, for its limits."""
-    limits = product_limits(number.limits for number in model)
+    limits = Limits.of_products(number.limits for number in model)
     is_single = len(multiplied(model)) == 1
     bits = limits.precision + _SPAN
     if is_single:
