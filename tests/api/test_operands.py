@@ -70,6 +70,18 @@ def test_other_pytorch_results(torch):
     assert isinstance(named["total"][0], torch.Tensor)
 
 
+def test_like_calls_keep_to_their_own_library_and_data(torch, tmp_path):
+    mapped = np.memmap(tmp_path / "x", X.dtype, "w+", shape=X.shape)
+    mapped[:] = 3 * X
+    add = af.jit(lambda a, b: af.sum(a + b, 1))
+    for _ in range(2):
+        for factor, x in enumerate((X, torch.from_numpy(2 * X), mapped), 1):
+            for result in (af.sum(x, 1), af.dot(x, np.ones(4, X.dtype)), add(0 * X, x)):
+                assert type(result) is (torch.Tensor if factor == 2 else np.ndarray)
+                assert result.tolist() == [6 * factor, 22 * factor, 38 * factor]
+            assert af.sum(x, 1, out=(out := np.empty(3))) is out
+
+
 def test_packed_fp4_from_pytorch(torch):
     packed = torch.full((2, 16), 0x72, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
     assert af.sum(packed, 1).tolist() == [16 * (1 + 6)] * 2

@@ -32,6 +32,24 @@ def as_operand(value: Any) -> Array | Tensor:
     return array
 
 
+def adopt(values: tuple[Any, ...], foreign: list[Any]) -> tuple[Any, ...]:
+    """Nested tuples with other libraries' arrays as operands. Those are added to `foreign`."""
+    adopted = []
+    for value in values:
+        if (kind := type(value)) is tuple:
+            value = adopt(value, foreign)
+        elif _is_foreign(kind):
+            foreign.append(value)
+            value = as_operand(value)
+        adopted.append(value)
+    return tuple(adopted)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_foreign(kind: type) -> bool:
+    return kind is np.memmap or (hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray))
+
+
 def is_array(value: Any) -> bool:
     """Whether `value` has memory of its own, so that a result could be written to it."""
     return isinstance(value, np.ndarray | Tensor) or is_torch(value) or on_gpu(value) is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -15,6 +16,8 @@ from anyfold.dtypes import DataType
 from anyfold.ops.blocks import Storage
 
 _PACKED = "float4_e2m1fn_x2"
+_NUMPY_VALUES = np.ndarray, np.generic
+_NUMPYS_OWN = 1  # an extension's dtype has 2
 
 
 def is_torch(value: Any) -> bool:
@@ -37,31 +40,40 @@ def from_torch(tensor: Any) -> Array | Tensor:
             f"expected a dense tensor in memory, not a {tensor.layout} one of {tensor.dtype} on "
             f"{tensor.device}; use .to_dense(), .dequantize() or .cpu()"
         )
-    tensor, name = tensor.resolve_neg(), str(tensor.dtype).removeprefix("torch.")
+    tensor, (name, unsigned) = tensor.resolve_neg(), _describe(tensor.dtype)
+    if unsigned is None:
+        return _shared(tensor)
     if name == _PACKED:
-        codes = _shared(torch.atleast_1d(tensor.view(torch.uint8)))
+        codes = _shared(torch.atleast_1d(tensor.view(unsigned)))
         storage = Storage.of(dtypes.dtype("float4_e2m1fn"), codes.ndim, "low_first")
         return Tensor.of(Stored(storage, (*codes.shape[:-1], 2 * codes.shape[-1]), (codes,)))
-    if tensor.is_complex():
+    return Tensor(_shared(tensor.view(unsigned)), name)
+
+
+@functools.cache
+def _describe(torch_dtype: Any) -> tuple[str, Any]:
+    """The dtype's name, and if NumPy lacks it, PyTorch's dtype for its codes."""
+    name = str(torch_dtype).removeprefix("torch.")
+    if torch_dtype.is_complex:
         raise TypeError(f"{name} is not a real number format")
-    if not (dtype := dtypes.dtype(name)).is_custom:
-        return _shared(tensor)
-    return Tensor(_shared(tensor.view(getattr(torch, dtype.unsigned.name))), dtype)
+    if name != _PACKED and not dtypes.dtype(name).is_custom:
+        return name, None
+    return name, getattr(sys.modules["torch"], f"uint{8 * torch_dtype.itemsize}")
 
 
 def _shared(tensor: Any) -> Array:
-    array: Array = on_gpu(tensor) or tensor.numpy()
+    array: Array = tensor.numpy() if tensor.is_cpu else on_gpu(tensor)
     return array
 
 
 def to_torch(result: Any) -> Any:
     """A result as a PyTorch tensor, if PyTorch has its format."""
-    if not isinstance(result, np.ndarray | np.generic):
+    if not isinstance(result, _NUMPY_VALUES):
         return result
     torch, array = sys.modules["torch"], np.asarray(result)
-    if not (dtype := dtypes.dtype(array.dtype)).is_custom:
+    if array.dtype.isbuiltin == _NUMPYS_OWN:
         return torch.from_numpy(array)
-    if not _torch_has(dtype):
+    if not _torch_has(dtype := dtypes.dtype(array.dtype)):
         return result
     return torch.from_numpy(array.view(dtype.numpy)).view(getattr(torch, dtype.name))
 

@@ -11,9 +11,10 @@ from anyfold import datatype, dtypes, ir
 from anyfold.api.arguments import describe, geometries
 from anyfold.api.dask import is_dask
 from anyfold.api.devices import check_target, choose_target
+from anyfold.api.operands import adopt
 from anyfold.api.parameters import Signature, signature_of
 from anyfold.api.program import Program
-from anyfold.api.pytorch import to_torch
+from anyfold.api.pytorch import is_torch, to_torch
 from anyfold.api.results import map_nested
 from anyfold.api.tensor import Argument, Tensor
 from anyfold.datatype.revisions import revision
@@ -23,8 +24,8 @@ from anyfold.runtime.launcher import Runner
 from anyfold.runtime.shortcuts import Call, Shortcuts
 
 _PLANS_KEPT = 1024
+_NESTS = tuple, list, dict
 
-_all_to_torch = functools.partial(map_nested, to_torch)
 _all_specialisers: weakref.WeakSet[Specialiser] = weakref.WeakSet()
 
 
@@ -102,8 +103,26 @@ def then(runner: Callable[..., Any], function: Callable[[Any], Any]) -> Callable
 
 
 def with_shortcuts(prepare: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that runs the Call that `prepare` gives, and skips it for like arguments."""
-    return Shortcuts(prepare, Tensor, ("argument", "arrays")).call
+    """A function that runs the Call that `prepare` gives, and skips it for like arguments.
+
+    Shortcuts know only NumPy's arrays and Tensors. With other libraries' arrays, the call is made
+    again on views of them.
+    """
+
+    def prepare_or_adopt(*args: Any) -> Any:
+        foreign: list[Any] = []
+        adopted = adopt(args, foreign)
+        if not foreign or (type(args[-1]) is dict and "out" in args[-1]):  # which is the result
+            return prepare(*args)
+        result = call(*adopted)
+        return _all_to_torch(result) if any(map(is_torch, foreign)) else result
+
+    call = Shortcuts(prepare_or_adopt, Tensor, ("argument", "arrays")).call
+    return call
+
+
+def _all_to_torch(result: Any) -> Any:
+    return map_nested(to_torch, result) if isinstance(result, _NESTS) else to_torch(result)
 
 
 def _forget_all() -> None:
