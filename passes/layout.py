@@ -121,10 +121,11 @@ def _uses_index(fold: ir.Fold) -> bool:
 
 def memory_order(rank: int, operands: Sequence[Strided]) -> list[int]:
     """The axes, slowest first. They stay in row-major order unless the operands agree otherwise."""
+    in_memory = [x for x in operands if x.buffer is not None]
 
     def goes_outside(axis: int, other: int) -> bool | None:
-        pairs = [(abs(x.strides[axis]), abs(x.strides[other])) for x in operands]
-        votes = [a > b for x, (a, b) in zip(operands, pairs, strict=True) if a and b and x.buffer]
+        pairs = [(abs(x.strides[axis]), abs(x.strides[other])) for x in in_memory]
+        votes = [a > b for a, b in pairs if a and b]
         return all(votes) if votes else None
 
     order: list[int] = []

@@ -61,7 +61,7 @@ class Across(Panel):
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
         frame, code = self.frame, self.code
-        lanes, tail = widths.across_lanes(fold, elements, frame.target)
+        lanes, tail = widths.fold_across(fold, elements, frame.target)
         strips, tile = frame.integer("strips"), fold.tile_length or 1
         length = code.let("length", ir.maximum(strips // tile, 1) * tile)
         whole = code.index("whole", self.count // lanes * lanes)

@@ -108,10 +108,8 @@ class Along(Panel):
     ) -> State:
         """The states of `wanted` parts of a row. While it lasts, more parts share the work."""
         code, rows, target = self.code, self.interleaved, self.frame.target
-        lanes = widths.fold_lanes(fold, elements, target)
-        one_load = min(self.frame.elements_in(target.vector_bytes), lanes)
-        stride = self.stride(max(widths.tail_lanes(fold, elements, target), one_load))
-        wide = max(self.stride(lanes), stride)
+        one_load = self.frame.elements_in(target.vector_bytes)
+        wide, stride = map(self.stride, widths.fold_along(fold, elements, one_load, target))
         parts = self.cells(fold.state_dtypes, stride * rows)
         self.fill(parts, fold.identity, stride * rows)
         for segment in self.frame.segments(span):
@@ -176,12 +174,11 @@ class Along(Panel):
         )
 
     def places(self, values: Sequence[ir.Expr], span: Span) -> Iterator[tuple[Row, Span]]:
-        target, rows = self.frame.target, self.interleaved
-        stride = self.stride(widths.map_lanes(values, target))
-        tail = self.stride(max(widths.modest_lanes(target), widths.fewest_lanes(values, target)))
+        rows = self.interleaved
+        stride, tail = map(self.stride, widths.map_along(values, self.frame.target))
         for turn in self.slots(span):
             slot = self.evens_first(turn) if rows == 1 and self.frame.reads_back else turn
             for segment in self.frame.segments(span):
-                for first, lane in self.vectors(segment.count, stride, min(tail, stride), rows):
+                for first, lane in self.vectors(segment.count, stride, tail, rows):
                     start = segment.position(plus(first, over(lane, rows)))
                     yield self.lane_row(slot, lane), evolve(segment, start=start, count=1)

@@ -42,8 +42,7 @@ class Panel(Rows):
 
     def each_real(self, lanes: int) -> Iterator[Row]:
         """Like `each`, but never strays into padding, so the code may touch the arrays."""
-        tail = max(widths.modest_lanes(self.frame.target), lanes // 2)
-        for first, lane in self.vectors(self.count, lanes, min(lanes, tail)):
+        for first, lane in self.vectors(self.count, *widths.map_across(lanes, self.frame.target)):
             yield self.row(plus(first, lane))
 
     def vectors(

@@ -7,6 +7,7 @@ addition need not wait for the last.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from anyfold import ir
 from anyfold.ir.counts import floor_power_of_two
@@ -14,7 +15,8 @@ from anyfold.passes.contents import outside_folds, sweeps_in
 from anyfold.passes.partition import GRANULE, PANEL_GRANULE
 
 _ACCUMULATORS = 4
-_BYTES_COMPUTED_A_LINE = 768
+_BYTES_COMPUTED_A_LINE = 768  # of results, in the time that memory takes to deliver a line
+_OVERLAPPING_TILE = 16  # tiles this short run side by side, so half the accumulators will do
 _C_CALL = 20  # instructions, roughly
 _BUSY = 48  # with this many operations a round, fewer accumulators keep the processor fed
 
@@ -58,7 +60,7 @@ def _varying(values: Sequence[ir.Expr], bounds: Sequence[ir.Var]) -> list[ir.Exp
     return [node for node in operations(values) if node in varying]
 
 
-def lanes_for(held: Iterable[ir.Expr], computed: Sequence[ir.Expr], target: ir.Target) -> int:
+def _lanes_for(held: Iterable[ir.Expr], computed: Sequence[ir.Expr], target: ir.Target) -> int:
     """The lanes of a loop that keeps `held` in registers while it evaluates `computed`."""
     sizes = [value.dtype.itemsize for value in held]
     accumulators = _ACCUMULATORS if len(operations(computed)) < _BUSY else _ACCUMULATORS // 2
@@ -67,11 +69,11 @@ def lanes_for(held: Iterable[ir.Expr], computed: Sequence[ir.Expr], target: ir.T
         accumulators * target.vector_bytes // max(sizes),
         registers * target.vector_bytes // sum(sizes),
     )
-    most = max(most, target.vector_bytes // max(sizes), fewest_lanes(computed, target))
+    most = max(most, target.vector_bytes // max(sizes), _fewest_lanes(computed, target))
     return min(floor_power_of_two(most), GRANULE)
 
 
-def fewest_lanes(computed: Iterable[ir.Expr], target: ir.Target) -> int:
+def _fewest_lanes(computed: Iterable[ir.Expr], target: ir.Target) -> int:
     """A table is read a register of indices at a time, so fewer lanes would cost the same."""
     tables = [node for node in operations(computed) if isinstance(node, ir.Lookup)]
     return target.vector_bytes if any(x.index.dtype.itemsize == 1 for x in tables) else 1
@@ -87,14 +89,14 @@ def register_lanes(held: Iterable[ir.Expr], target: ir.Target) -> int:
     return target.vector_bytes // max(x.dtype.itemsize for x in held)
 
 
-def tail_lanes(fold: ir.Fold, elements: Iterable[ir.Expr], target: ir.Target) -> int:
+def _tail_lanes(fold: ir.Fold, elements: Iterable[ir.Expr], target: ir.Target) -> int:
     """The lanes of the loop over what is too short for all the accumulators."""
-    fewest = fewest_lanes([*elements, fold.step.body], target)
+    fewest = _fewest_lanes([*elements, fold.step.body], target)
     return max(register_lanes(fold.identity, target), fewest)
 
 
 def fold_lanes(fold: ir.Fold, elements: Iterable[ir.Expr], target: ir.Target) -> int:
-    widths = (lanes_for(f.identity, work, target) for f, work in innermost(fold, list(elements)))
+    widths = (_lanes_for(f.identity, work, target) for f, work in innermost(fold, list(elements)))
     return min(widths, default=modest_lanes(target))
 
 
@@ -102,7 +104,7 @@ def map_lanes(values: Iterable[ir.Expr], target: ir.Target) -> int:
     """The lanes of a loop that keeps nothing from round to round."""
     values = list(values)
     widest = max([*values, *operations(values)], key=lambda value: value.dtype.itemsize)
-    return lanes_for([widest], values, target)
+    return _lanes_for([widest], values, target)
 
 
 def instructions(values: Iterable[ir.Expr], target: ir.Target) -> float:
@@ -113,13 +115,39 @@ def instructions(values: Iterable[ir.Expr], target: ir.Target) -> float:
     )
 
 
-def across_lanes(fold: ir.Fold, elements: Sequence[ir.Expr], target: ir.Target) -> tuple[int, int]:
-    """The lanes of whole vectors of neighbouring rows, and of the masked ones that finish them."""
-    whole = min(fold_lanes(fold, elements, target), PANEL_GRANULE)
-    return whole, min(max(tail_lanes(fold, elements, target), whole // 2), whole)
-
-
 def waits_for_memory(fold: ir.Fold, elements: Sequence[ir.Expr], line: int) -> bool:
     """Whether a cache line, of `line` elements, is taken in faster than memory delivers it."""
     work = [x for _, computed in innermost(fold, elements) for x in operations(computed)]
     return line * sum(x.dtype.itemsize for x in work) <= _BYTES_COMPUTED_A_LINE
+
+
+class Cover(NamedTuple):
+    """The lanes of a loop's whole vectors, and of the masked ones that finish it."""
+
+    whole: int
+    tail: int
+
+
+def fold_along(
+    fold: ir.Fold, elements: Sequence[ir.Expr], one_load: int, target: ir.Target
+) -> Cover:
+    """A tail takes `one_load` of elements at a time, if there are accumulators for them."""
+    whole = fold_lanes(fold, elements, target)
+    if 0 < fold.tile_length <= _OVERLAPPING_TILE:
+        whole = max(whole // 2, min(one_load, whole))
+    tail = max(_tail_lanes(fold, elements, target), min(one_load, whole))
+    return Cover(max(whole, tail), tail)
+
+
+def map_along(values: Sequence[ir.Expr], target: ir.Target) -> Cover:
+    whole = map_lanes(values, target)
+    return Cover(whole, min(max(modest_lanes(target), _fewest_lanes(values, target)), whole))
+
+
+def fold_across(fold: ir.Fold, elements: Sequence[ir.Expr], target: ir.Target) -> Cover:
+    whole = min(fold_lanes(fold, elements, target), PANEL_GRANULE)
+    return Cover(whole, min(max(_tail_lanes(fold, elements, target), whole // 2), whole))
+
+
+def map_across(whole: int, target: ir.Target) -> Cover:
+    return Cover(whole, min(max(modest_lanes(target), whole // 2), whole))

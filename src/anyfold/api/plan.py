@@ -20,7 +20,7 @@ from anyfold.runtime import jit, pool
 from anyfold.runtime.launcher import Output, Runner, Step, pack, require_addressable
 
 # In instructions. Handing work to a spinning thread takes a microsecond, to a sleeping one twenty.
-_WORK_PER_THREAD = 25_000
+_WORK_PER_THREAD = 12_000
 _WORK_TO_WAKE_FOR = 800_000
 _WORK_PER_TASK = 100
 _LONGEST_UNWATCHED_TASK = 1 << 28  # a longer one must look out for Ctrl-C itself
