@@ -19,7 +19,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from anyfold import dtypes, ir
-from anyfold.ir.writer import Index, plus, times
+from anyfold.ir.writer import Index, pieces_in, plus, times
 from anyfold.passes.contents import sweeps_in
 from anyfold.passes.layout import Layout, Schedule, Traits
 from anyfold.passes.loops import widths
@@ -88,7 +88,7 @@ class _Kernel:
         self.whole_row = Span(0, frame.row_length)
         self.partial_bytes = 0
         columns, width = frame.kept_extents[-1], self.panel_width
-        self.panels_across = self.code.index("panels", (columns + width - 1) // width)
+        self.panels_across = self.code.index("panels", pieces_in(columns, width))
 
     def write(self) -> ir.Procedure:
         frame = self.frame
@@ -170,7 +170,7 @@ class _Kernel:
         self.partial_bytes = _PARTIAL_BYTES * len(fold.identity)
         number = code.let("panel", task >> bits)
         panel = self.panel(number)
-        state, lanes = panel.hold(fold.identity), widths.modest_lanes(frame.target)
+        state = panel.hold(fold.identity)
 
         with code.when(to_merge == 0):
             length = frame.integer("chunk_granules") * GRANULE
@@ -178,12 +178,12 @@ class _Kernel:
             count = code.let("count", ir.maximum(ir.minimum(frame.row_length - start, length), 0))
             panel.advance(fold, panel.hoist(sweep.elements), Span(start, count), state)
         with code.loop("chunk", task * to_merge, (task + 1) * to_merge) as chunk:
-            for row in panel.each_real(lanes):
+            for row in self.chunked_rows(panel):
                 other = [code.load(cell.of, *at) for cell, at in self.partials(state, chunk, row)]
                 row.assign(state, list(ir.apply(fold.combine, [*state, *other])))
 
         with code.when(bits != 0):
-            for row in panel.each_real(lanes):
+            for row in self.chunked_rows(panel):
                 for cell, at in self.partials(state, task, row):
                     code.store(*at, *row.load([cell]))
         with code.when(bits == 0):
@@ -192,6 +192,12 @@ class _Kernel:
             self.write_results(
                 panel, panel.run_sweeps(list(map(finish, self.results)), self.whole_row)
             )
+
+    def chunked_rows(self, panel: Panel) -> Iterator[Row]:
+        """Loop over rows that have several chunks. Along them they are few, so scalars will do."""
+        if self.schedule is Schedule.ALONG:
+            return map(panel.row, self.frame.rounds(ir.as_expr(panel.count)))
+        return panel.each_real(widths.modest_lanes(self.frame.target))
 
     def partials(
         self, state: State, task: ir.Expr, row: Row

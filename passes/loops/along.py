@@ -15,7 +15,7 @@ from attrs import evolve
 
 from anyfold import ir
 from anyfold.ir.counts import floor_power_of_two
-from anyfold.ir.writer import Index, over, plus, times
+from anyfold.ir.writer import Index, over, pieces_in, plus, times
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Span
 from anyfold.passes.loops.panel import Panel
@@ -72,7 +72,7 @@ class Along(Panel):
         if self.interleaved > 1:
             return frame.distances(positions=reach)
         is_short = ir.as_expr(inner) <= usual * STREAMS // 2
-        segments = ir.where(is_short, (reach + inner - 1) // inner, 0)
+        segments = ir.where(is_short, pieces_in(reach, inner), 0)
         return frame.distances(segments=segments, positions=ir.where(is_short, 0, reach))
 
     def lane_row(self, slot: Index, lane: Index) -> Row:

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from anyfold import dtypes, ir
 from anyfold.dtypes import DataType
-from anyfold.ir.writer import Index, Writer, over, plus, pointer, times
+from anyfold.ir.writer import Index, Writer, over, pieces_in, plus, pointer, quotient, times
 from anyfold.passes.layout import SHORT, Layout
 
 
@@ -149,7 +149,7 @@ class Frame:
         """The counters of nested loops, given their row-major position."""
         counters: list[Index] = []
         for extent in reversed(extents[1:]):
-            rest = self.code.index("outer", flat // extent)
+            rest = self.code.index("outer", quotient(flat, extent))
             counters.append(self.code.index("inner", flat - times(rest, extent)))
             flat = rest
         return [flat, *reversed(counters)] if extents else []
@@ -174,7 +174,7 @@ class Frame:
             for done in range(0, span.count, length):
                 yield evolve(span, start=span.position(done), count=min(span.count - done, length))
             return
-        with self.code.loop("piece", 0, (span.count + length - 1) // length) as piece:
+        with self.code.loop("piece", 0, pieces_in(span.count, length)) as piece:
             first = self.code.let("first", piece * length)
             count = self.code.let("count", ir.minimum(span.count - first, length))
             yield evolve(span, start=span.position(first), count=count)
@@ -186,7 +186,8 @@ class Frame:
             yield span
             return
         stop = self.code.index("stop", plus(span.start, span.count))
-        with self.code.loop("segment", span.start // inner, (stop + inner - 1) // inner) as segment:
+        first, end = quotient(span.start, inner), pieces_in(stop, inner)
+        with self.code.loop("segment", first, end) as segment:
             origin = self.code.let("origin", segment * inner)
             outer = self.unravel(segment, outer_extents)
             bounds = [ir.maximum(span.start - origin, 0), ir.minimum(stop - origin, inner)]

@@ -17,7 +17,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 from anyfold import ir
-from anyfold.ir.writer import Index, over, plus, pointer, times
+from anyfold.ir.writer import Index, over, pieces_in, plus, pointer, times
 from anyfold.passes.layout import SHORT
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Frame, Span
@@ -40,7 +40,7 @@ class Grid(Panel):
         code, sheets, sides = frame.code, frame.kept_extents[:-2], frame.kept_extents[-2:]
         steps: list[Index] = [frame.integer("panel_lines"), PANEL_GRANULE]
         cuts = list(zip(sides, steps, strict=True))
-        panels = [code.index("panels", (side + step - 1) // step) for side, step in cuts]
+        panels = [code.index("panels", pieces_in(side, step)) for side, step in cuts]
         counters, counts = frame.unravel(number, [*sheets, *panels]), []
         for depth, (side, step) in enumerate(cuts, len(sheets)):
             counters[depth] = code.index("first", times(counters[depth], step))

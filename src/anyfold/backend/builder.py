@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
@@ -64,9 +65,12 @@ def constant(type_: LLVMType, number: float) -> Value:
     return _Literal(type_, text if element is type_ else f"splat ({element} {text})")
 
 
+_integer = functools.lru_cache(maxsize=1024)(ll.Constant)  # each keeps its text
+
+
 @functools.lru_cache(maxsize=512)
 def constants(element: LLVMType, numbers: tuple[int, ...]) -> Value:
-    values = [ll.Constant(element, number % (1 << element.width)) for number in numbers]
+    values = [_integer(element, number % (1 << element.width)) for number in numbers]
     return ll.Constant(ll.VectorType(element, len(numbers)), values)
 
 
@@ -89,12 +93,23 @@ def once_a_block(emit: _Emitter) -> _Emitter:
     return cast(_Emitter, reuse)
 
 
+class _Numbering:
+    """Names a function's values. llvmlite's own scope would search for a free name each time."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+
+    def register(self, name: str, deduplicate: bool) -> str:
+        return f"{name}_{next(self._numbers)}"
+
+
 class Builder(ll.IRBuilder):  # type: ignore[misc]
     word_register = "r"  # inline assembly's name for one that holds 64 bits
 
     def __init__(self, block: Value) -> None:
         super().__init__(block)
         self.emitted: dict[Hashable, Value] = {}
+        self.function.scope = block.scope = _Numbering()
 
     def intrinsic(
         self,
@@ -124,10 +139,14 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         same = ll.InlineAsm(signature, "", f"={self.word_register},0")
         return self.call(same, [value], attrs=("readnone", "nounwind"))
 
+    def at(self, pointer: Value, offset: Value | int) -> Value:
+        """The address that is `offset` bytes on."""
+        if isinstance(offset, int):
+            return self._advance(pointer, constant(I64, offset)) if offset else pointer
+        return self._advance(pointer, offset)
+
     @once_a_block
-    def at(self, pointer: Value, offset: Value) -> Value:
-        if offset.get_reference() == "0":
-            return pointer
+    def _advance(self, pointer: Value, offset: Value) -> Value:
         return self.gep(pointer, [offset], source_etype=I8)
 
     def stack(self, element: LLVMType, count: int, align: int) -> Value:
@@ -150,7 +169,11 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         if len(indices) == 1:
             return self.extract_element(value, I32(indices[0]))
         other = _Literal(value.type, "zeroinitializer") if second is None else second
-        return self.shuffle_vector(value, other, constants(I32, tuple(indices)))
+        return self._shuffle(value, other, tuple(indices))
+
+    @once_a_block
+    def _shuffle(self, first: Value, second: Value, indices: tuple[int, ...]) -> Value:
+        return self.shuffle_vector(first, second, constants(I32, indices))
 
     def permute(self, value: Value, indices: Sequence[int], register: int) -> Value:
         """Like `lanes`, but a register at a time where each draws on only two.
@@ -170,7 +193,6 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
             parts.append(self.lanes(first, [index - start for index in group], second))
         return self.concatenate(parts)
 
-    @once_a_block
     def resize(self, value: Value, count: int, start: int = 0) -> Value:
         """`count` lanes of `value` from `start` on, with zeros past its end."""
         have = lanes_of(value)

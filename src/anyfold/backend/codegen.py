@@ -69,7 +69,7 @@ class Generator(ir.StmtFunctor):
 
     def word(self, position: int) -> Value:
         words = self.code.function.args[1]
-        return self.code.load(self.code.at(words, I64(8 * position)), typ=I64)
+        return self.code.load(self.code.at(words, 8 * position), typ=I64)
 
     def next_word(self) -> Value:
         self.words_used += 1
@@ -146,10 +146,10 @@ class Generator(ir.StmtFunctor):
 
         @functools.cache
         def base(pointer: ir.Var, fixed: Index) -> Value:
-            return self.code.conceal(self.code.at(self(pointer), self(ir.as_expr(fixed))))
+            return self.code.conceal(self.advance(self(pointer), fixed))
 
         for access, (fixed, *rest) in streams.items():
-            self.rebased[access] = base(access.pointer, fixed), *map(ir.as_expr, rest)
+            self.rebased[access] = base(access.pointer, fixed), *rest
 
     def visit_if_then(self, node: ir.IfThen) -> None:
         code, condition = self.code, self(node.condition)
@@ -161,17 +161,22 @@ class Generator(ir.StmtFunctor):
         code.branch(after)
         code.position_at_end(after)
 
+    def advance(self, address: Value, offset: Index) -> Value:
+        if isinstance(offset, ir.IntImm):
+            offset = offset.value
+        return self.code.at(address, offset if isinstance(offset, int) else self(offset))
+
     def address(self, node: ir.Load | ir.Store) -> tuple[Value, Value]:
         active = None if node.active is None else self(node.active)
         base, *offsets = self.rebased.pop(node, None) or (self(node.pointer), node.offset)
-        return functools.reduce(self.code.at, map(self, offsets), base), active
+        return functools.reduce(self.advance, offsets, base), active
 
     def visit_load(self, node: ir.Load) -> Value:
         address, active = self.address(node)
         if node.pointer not in self.arrays:
             return memory.load_in_pieces(self.code, address, node.of, node.count, self.target)
         if node.ahead is not None:
-            later = self.code.at(address, self(node.ahead))
+            later = self.advance(address, node.ahead)
             memory.prefetch(self.code, later, node.count * node.of.itemsize)
         return memory.load(self.code, address, node.of, node.count, active, self.target)
 

@@ -26,7 +26,7 @@ from anyfold.dtypes import DataType
 from anyfold.ir.counts import ceil_divide, ceil_power_of_two
 
 _CACHE_LINE = 64
-_READ_DATA_INTO_ALL_CACHES = 0, 3, 1
+_READ_DATA_INTO_ALL_CACHES = I32(0), I32(3), I32(1)
 
 
 def load(
@@ -66,14 +66,14 @@ def store(
 
 def prefetch(code: Builder, address: Value, size: int) -> None:
     for offset in range(0, size, _CACHE_LINE):
-        args = [code.at(address, I64(offset)), *map(I32, _READ_DATA_INTO_ALL_CACHES)]
+        args = [code.at(address, offset), *_READ_DATA_INTO_ALL_CACHES]
         code.intrinsic("prefetch", ll.VoidType(), args, [POINTER])
 
 
 def _pieces(code: Builder, address: Value, dtype: DataType, count: int) -> tuple[int, list[Value]]:
     """LLVM carries a vector round a loop lane by lane unless its length is a power of two."""
     lanes = count & -count if count % 4 == 0 else count
-    return lanes, [code.at(address, I64(k * dtype.itemsize)) for k in range(0, count, lanes)]
+    return lanes, [code.at(address, k * dtype.itemsize) for k in range(0, count, lanes)]
 
 
 def load_in_pieces(
@@ -95,7 +95,7 @@ def store_in_pieces(
 def _overlapping_loads(code: Builder, address: Value, vector: LLVMType, itemsize: int) -> Value:
     """A vector of an odd length, from its two ends. LLVM would load a piece for each set bit."""
     count, half = vector.count, ceil_power_of_two(vector.count) // 2
-    ends = (address, code.at(address, I64((count - half) * itemsize)))
+    ends = (address, code.at(address, (count - half) * itemsize))
     first, last = (code.load(end, typ=vector_of(vector.element, half), align=1) for end in ends)
     return code.lanes(first, [*range(half), *range(3 * half - count, 2 * half)], last)
 

@@ -11,7 +11,7 @@ from anyfold import dtypes
 from anyfold.dtypes import DataType
 from anyfold.ir import loops
 from anyfold.ir.expr import Expr, FloatImm, IntImm, Var
-from anyfold.ir.operands import as_expr
+from anyfold.ir.operands import as_expr, astype
 from anyfold.ir.types import PointerType, prim_type
 
 Index: TypeAlias = Expr | int
@@ -44,6 +44,19 @@ def times(a: Index, b: Index) -> Index:
 def over(a: Index, divisor: int) -> Index:
     """The quotient, rounded down, with no node for dividing by one."""
     return a if divisor == 1 else a // divisor
+
+
+def quotient(count: Index, divisor: Index) -> Index:
+    """`count // divisor`, where neither is negative. Knowing that saves a dozen instructions."""
+    if isinstance(divisor, int):
+        return over(count, divisor)
+    unsigned = astype(count, dtypes.uint64) // astype(divisor, dtypes.uint64)
+    return astype(unsigned, dtypes.int64)
+
+
+def pieces_in(count: Index, length: Index) -> Index:
+    """How many pieces of `length` cover `count`."""
+    return quotient(plus(count, length, -1), length)
 
 
 def pointer(name: str, dtype: DataType) -> Var:
