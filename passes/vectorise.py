@@ -19,6 +19,7 @@ from typing import TypeGuard
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, Writer, over, plus, times
 from anyfold.passes.layout import SHORT
+from anyfold.passes.stepped_loads import load_in_steps
 
 
 def vectorise(procedure: ir.Procedure) -> ir.Procedure:
@@ -284,6 +285,8 @@ class _WidenStatements(ir.StmtFunctor):
                 if node.count > 1 or elements == list(range(count)):
                     return whole
                 return ir.Shuffle(self.code.let("spread", whole), elements)
+        if (stepped := load_in_steps(node, self.loop, self.widen, self.code)) is not None:
+            return stepped
         gathered = self.code.allocate("gathered", node.of, count * node.count)
         if active is not None:  # so that no lane is undefined
             self.code.store(gathered, 0, ir.Broadcast(ir.const(0, node.of), count * node.count))
