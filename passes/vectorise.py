@@ -273,7 +273,12 @@ class _WidenStatements(ir.StmtFunctor):
     def load(self, node: ir.Load) -> ir.Expr:
         count, size = self.loop.count, node.of.itemsize
         active = None if self.is_padded(node.pointer) else self.loop.active
-        if (found := self.pattern(node, size)) is not None:
+        found = self.pattern(node, size)
+        if found is not None and node.pointer in self.private and node.count > 1:
+            # Private memory holds all the lanes' first elements, then their second, and so on.
+            held = self.code.load(node.of, node.pointer, found[0], count * node.count)
+            return ir.Shuffle(held, [k * count + n for n in found[1] for k in range(node.count)])
+        if found is not None:
             offset, elements = ir.as_expr(found[0]), found[1]
             reach = max(elements) + node.count
             if reach == 1:
@@ -298,8 +303,13 @@ class _WidenStatements(ir.StmtFunctor):
     def visit_store(self, node: ir.Store) -> None:
         code, count, dtype = self.code, self.loop.count, node.value.dtype
         value = self.widen.spread(self.widen(node.value))
-        found = self.pattern(node, dtype.itemsize)
-        if found is None or found[1] != list(range(count)):
+        found, each = self.pattern(node, dtype.itemsize), node.value.lanes
+        if each > 1:
+            if found is None or found[1] != list(range(0, count * each, each)):
+                raise ir.CompilerError(f"the lanes' vectors must lie end to end: {node}")
+            active = self.loop.active
+            code.store(node.pointer, found[0], value, None if active is None else active * each)
+        elif found is None or found[1] != list(range(count)):
             scattered = code.allocate("scattered", dtype, count)
             code.store(scattered, 0, value)
             for lane, offset in self.one_by_one(node.offset):

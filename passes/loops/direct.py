@@ -76,6 +76,23 @@ class _ShortRow(Row):
             return ir.Shuffle(self.whole[operand], [counters[-1]])
         return super().read(operand, counters)
 
+    def write_elements(self, values: Sequence[ir.Expr], first_result: int, span: Span) -> None:
+        """Packed rows are stored whole. Vectorised, that too is a transpose in registers."""
+        frame, length = self.frame, self.longest
+        results = range(first_result, first_result + len(values))
+        is_packed = all(
+            frame.layout.accesses[frame.first_result + result].strides[-2:] == (length * size, size)
+            for result, size in zip(results, (x.dtype.itemsize for x in values), strict=True)
+        )
+        if length == 1 or frame.layout.short_row is None or not is_packed:
+            super().write_elements(values, first_result, span)
+            return
+        values, rows = self.hoist(values), self.cells([x.dtype for x in values], length)
+        for k in range(length):
+            self.store(rows, self.evaluate(values, span, k), k)
+        for result, row in zip(results, self.load(rows, 0, length), strict=True):
+            frame.write(result, self.counters, row)
+
     def sweep(
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, start: Sequence[ir.Expr] = ()
     ) -> State:

@@ -69,6 +69,21 @@ def test_an_outer_axis_too_large_for_the_caches_matches_numpy(name, dtype):
         np.testing.assert_array_equal(getattr(af, name)(x, 0), getattr(np, name)(x, 0))
 
 
+@pytest.mark.parametrize("length", [2, 3, 5, 8])
+@pytest.mark.parametrize("dtype", ["int8", "float64"])
+def test_short_rows_are_written_whole(dtype, length):
+    def compare(x):
+        top = af.max(x, 1, keepdims=True)
+        return top - x, x == top, top
+
+    program = af.jit(compare)
+    for rows in (9, 16, 17, 63, 64, 65, 1000):
+        x = np.random.default_rng(rows).integers(0, 9, (rows, length)).astype(dtype)
+        top = x.max(1, keepdims=True)
+        for got, expected in zip(program(x), (top - x, x == top, top), strict=True):
+            np.testing.assert_array_equal(got, expected, strict=True)
+
+
 @pytest.mark.parametrize("order", ["sequential", "pairwise"])
 def test_an_ordered_fold_gives_the_same_bits_along_and_across_rows(order):
     acc = af.Accumulator("float16", order=order)
