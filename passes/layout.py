@@ -17,6 +17,7 @@ from anyfold.passes.contents import outside_folds, sweeps_in
 SHORT = 8
 _GATHER_COST = SHORT + 2  # against a contiguous load
 _NARROW = 4  # a loop this short leaves most lanes idle
+_SMALL_GRID = 16
 _MOST_GRID_FIELDS, _MOST_GRID_NODES = 16, 600
 
 
@@ -210,12 +211,17 @@ def _is_packed(outer: Loop, inner: Loop, k: int, array: Strided) -> bool:
     return inner.strides[k] == array.itemsize and outer.strides[k] == array.itemsize * inner.extent
 
 
-def _is_grid(loops: Loops, arrays: Sequence[Strided]) -> bool:
+def _is_grid(loops: Loops, arrays: Sequence[Strided], order: ir.Order) -> bool:
     """Whether all that is read along a row is shared along one of the last two kept loops."""
     if len(loops.kept) < 2 or len(loops.reduced) > 1:
         return False
     line, column, row = *loops.kept[-2:], loops.reduced[0]
     moving = [k for k in range(len(arrays)) if row.strides[k]]
+    runs_along = order is ir.Order.ANY and all(
+        abs(row.strides[k]) <= arrays[k].itemsize for k in moving
+    )
+    if runs_along and max(line.extent, column.extent) <= _SMALL_GRID:
+        return False  # lanes along the rows are full, and those of so few columns would not be
     ways = {(line.strides[k] != 0, column.strides[k] != 0) for k in moving}
     is_shared = ways - {(False, False)} == {(True, False), (False, True)} and len(moving) <= SHORT
     return is_shared and min(line.extent, column.extent, row.extent) > SHORT
@@ -241,7 +247,7 @@ def _choose_schedule(loops: Loops, arrays: Sequence[Strided], traits: Traits) ->
     rows_are_inner = cost(row) <= cost(column)
     if len(loops.reduced) == 1 and row.extent == 1:
         schedule, short_row = Schedule.DIRECT, 1
-    elif traits.suits_grid and _is_grid(loops, arrays):
+    elif traits.suits_grid and _is_grid(loops, arrays, traits.order):
         schedule = Schedule.GRID
     elif column.extent == 1:
         schedule = Schedule.ALONG if traits.order is ir.Order.ANY else Schedule.SCALAR

@@ -92,8 +92,7 @@ class Grid(Panel):
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
         code, strip = self.code, self.strip
-        lines = 2 * widths.fold_lanes(fold, elements, self.frame.target) // strip
-        lines = min(max(lines, 1), GRID_GRANULE)
+        lines = widths.grid_lines(fold, elements, strip, self.frame.target)
         tile = fold.tile_length if 0 < fold.tile_length <= self.widest else 1
         for slab in self.frame.pieces(span, self.widest // tile * tile):
             left, right = _Lines(self, slab), _Columns(self, slab)

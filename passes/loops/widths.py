@@ -12,7 +12,7 @@ from typing import NamedTuple
 from anyfold import ir
 from anyfold.ir.counts import floor_power_of_two
 from anyfold.passes.contents import outside_folds, sweeps_in
-from anyfold.passes.partition import GRANULE, PANEL_GRANULE
+from anyfold.passes.partition import GRANULE, GRID_GRANULE, PANEL_GRANULE
 
 _ACCUMULATORS = 4
 _BYTES_COMPUTED_A_LINE = 768  # of results, in the time that memory takes to deliver a line
@@ -64,13 +64,18 @@ def _lanes_for(held: Iterable[ir.Expr], computed: Sequence[ir.Expr], target: ir.
     """The lanes of a loop that keeps `held` in registers while it evaluates `computed`."""
     sizes = [value.dtype.itemsize for value in held]
     accumulators = _ACCUMULATORS if len(operations(computed)) < _BUSY else _ACCUMULATORS // 2
-    registers = 8 if target.is_x86 and target.vector_bytes < 64 else 16
+    registers = _spare_registers(target)
     most = min(
         accumulators * target.vector_bytes // max(sizes),
         registers * target.vector_bytes // sum(sizes),
     )
     most = max(most, target.vector_bytes // max(sizes), _fewest_lanes(computed, target))
     return min(floor_power_of_two(most), GRANULE)
+
+
+def _spare_registers(target: ir.Target) -> int:
+    """Half of them, which may hold states."""
+    return 8 if target.is_x86 and target.vector_bytes < 64 else 16
 
 
 def _fewest_lanes(computed: Iterable[ir.Expr], target: ir.Target) -> int:
@@ -151,3 +156,9 @@ def fold_across(fold: ir.Fold, elements: Sequence[ir.Expr], target: ir.Target) -
 
 def map_across(whole: int, target: ir.Target) -> Cover:
     return Cover(whole, min(max(modest_lanes(target), whole // 2), whole))
+
+
+def grid_lines(fold: ir.Fold, elements: Sequence[ir.Expr], strip: int, target: ir.Target) -> int:
+    """How many lines of `strip` lanes share their loads. Nothing is decoded, which leaves room."""
+    lines = 2 * fold_lanes(fold, elements, target) // strip
+    return max(min(lines, _spare_registers(target) // 4, GRID_GRANULE), 1)
