@@ -14,14 +14,12 @@ from typing import NamedTuple
 
 from anyfold import ir
 from anyfold.ir.counts import ceil_divide, ceil_power_of_two, floor_power_of_two
-from anyfold.ir.gpu import BLOCK, BLOCK_BITS, WARP
+from anyfold.ir.gpu import BLOCK, BLOCK_BITS, VECTOR_BYTES, WARP
 from anyfold.passes.contents import sweeps_in
 from anyfold.passes.layout import Access, Layout, Loop, Loops, Schedule, Strided, Traits
 from anyfold.passes.loops import widths
 from anyfold.passes.partition import loop_arguments
 
-VECTOR_BYTES = 16
-"""The most that one instruction loads or stores."""
 SLOT_BYTES = 8
 """The room for one field of a state, in shared memory or the workspace."""
 

@@ -36,9 +36,10 @@ class Binary(Expr):
         return rules.common_dtype(type(self).__name__, self.a, self.b)
 
 
-@node
 class Arithmetic(Binary):
     """The operations that bools do not have."""
+
+    __slots__ = ()
 
     def operand_dtype(self) -> DataType:
         dtype = Binary.operand_dtype(self)
@@ -47,109 +48,111 @@ class Arithmetic(Binary):
         return dtype
 
 
-@node
 class Add(Arithmetic):
     """The sum."""
 
+    __slots__ = ()
     symbol = "+"
 
 
-@node
 class Sub(Arithmetic):
     """The difference."""
 
+    __slots__ = ()
     symbol = "-"
 
 
-@node
 class Mul(Arithmetic):
     """The product."""
 
+    __slots__ = ()
     symbol = "*"
 
 
-@node
 class Div(Arithmetic):
     """Division. Integers round toward -inf, and give 0 where `b` is 0."""
 
+    __slots__ = ()
     symbol = "/"
 
 
-@node
 class Mod(Arithmetic):
     """The remainder with the sign of `b`, as in Python. Integers give 0 where `b` is 0."""
 
+    __slots__ = ()
     symbol = "%"
 
 
-@node
 class Min(Binary):
     """The lesser value. NaN wins over any number, and -0 is less than +0."""
 
+    __slots__ = ()
     symbol = "min"
 
 
-@node
 class Max(Binary):
     """The greater value. NaN wins over any number, and +0 is greater than -0."""
 
+    __slots__ = ()
     symbol = "max"
 
 
-@node
 class Comparison(Binary):
     """A bool. With a NaN on either side, only NE holds."""
+
+    __slots__ = ()
 
     def infer_type(self) -> Type:
         self.operand_dtype()
         return rules.elementwise(dtypes.bool_, self.a, self.b)
 
 
-@node
 class EQ(Comparison):
     """Whether the values are equal. -0 equals +0."""
 
+    __slots__ = ()
     symbol = "=="
 
 
-@node
 class NE(Comparison):
     """Whether the values differ, as NaN does from itself."""
 
+    __slots__ = ()
     symbol = "!="
 
 
-@node
 class LT(Comparison):
     """Whether `a` is less than `b`."""
 
+    __slots__ = ()
     symbol = "<"
 
 
-@node
 class LE(Comparison):
     """Whether `a` is at most `b`."""
 
+    __slots__ = ()
     symbol = "<="
 
 
-@node
 class GT(Comparison):
     """Whether `a` is greater than `b`."""
 
+    __slots__ = ()
     symbol = ">"
 
 
-@node
 class GE(Comparison):
     """Whether `a` is at least `b`."""
 
+    __slots__ = ()
     symbol = ">="
 
 
-@node
 class Bitwise(Binary):
     """An operation on the bits of native integers. All but shifts take bools too."""
+
+    __slots__ = ()
 
     def operand_dtype(self) -> DataType:
         dtype = Binary.operand_dtype(self)
@@ -161,41 +164,42 @@ class Bitwise(Binary):
         return dtype
 
 
-@node
 class BitAnd(Bitwise):
     """The bits that are set in both."""
 
+    __slots__ = ()
     symbol = "&"
 
 
-@node
 class BitOr(Bitwise):
     """The bits that are set in either."""
 
+    __slots__ = ()
     symbol = "|"
 
 
-@node
 class BitXor(Bitwise):
     """The bits that are set in just one."""
 
+    __slots__ = ()
     symbol = "^"
 
 
-@node
 class Shift(Bitwise):
     """A shift by `b` read as unsigned. Shifting every bit out leaves 0, or the sign."""
 
+    __slots__ = ()
 
-@node
+
 class ShiftLeft(Shift):
     """`a` moved up by `b` bits. Those that pass the top are lost."""
 
+    __slots__ = ()
     symbol = "<<"
 
 
-@node
 class ShiftRight(Shift):
     """`a` moved down by `b` bits. A signed integer keeps its sign."""
 
+    __slots__ = ()
     symbol = ">>"

@@ -20,7 +20,7 @@ from anyfold import dtypes, ir
 from anyfold.dtypes import DataType, Kind
 from anyfold.ir import rules
 from anyfold.ir.choice import Choice
-from anyfold.ir.node import IRTypeError, Node, node, text
+from anyfold.ir.node import IRTypeError, Node, calling, node, text
 from anyfold.ir.operators import Operators
 from anyfold.ir.types import (
     Dim,
@@ -115,7 +115,7 @@ class IntImm(Expr):
     """A constant of a native integer type, or a bool."""
 
     of: DataType = field(converter=dtypes.dtype)
-    value: int = field(converter=operator.index)
+    value: int = field(converter=calling(operator.index))
 
     def infer_type(self) -> Type:
         if self.of.is_custom or not (self.of.is_integer or self.of.is_bool):
@@ -131,7 +131,7 @@ class FloatImm(Expr):
     """A constant of a native float or of any custom format: `value`, rounded to that format."""
 
     of: DataType = field(converter=dtypes.dtype)
-    value: float = field(converter=float)
+    value: float = field(converter=calling(float))
 
     def infer_type(self) -> Type:
         if not (self.of.is_float or self.of.is_custom):
@@ -155,14 +155,16 @@ class Extreme(Expr):
         return greatest if isinstance(self, MaxValue) else least
 
 
-@node
 class MinValue(Extreme):
     """The least value of a format, which is -inf where it has one."""
 
+    __slots__ = ()
 
-@node
+
 class MaxValue(Extreme):
     """The greatest value of a format, which is +inf where it has one."""
+
+    __slots__ = ()
 
 
 class Rounding(Choice, noun="rounding"):

@@ -20,11 +20,14 @@ WARP = 1 << WARP_BITS
 """How many neighbouring threads can Exchange values."""
 BLOCK = 1 << BLOCK_BITS
 """How many threads a block has. So many fit a processor however many registers each takes."""
+VECTOR_BYTES = 16
+"""The most that one instruction loads or stores."""
 
 
-@node
 class AllocateShared(Allocate):
     """Like Allocate, but all the threads of a block get the same elements."""
+
+    __slots__ = ()
 
 
 @node

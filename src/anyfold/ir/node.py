@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar, dataclass_transform
 import attrs
 
 _Class = TypeVar("_Class", bound=type)
+_Value = TypeVar("_Value")
 
 _SEQUENCE = re.compile(r"(\w+\.)*(Sequence|list)\[")
 _EXCERPT = "\n  in the expression"
@@ -40,14 +41,22 @@ class CompilerError(Exception):
     """A pass broke an invariant: a fault in the compiler, or in a pass added to it."""
 
 
+def calling(builtin: Callable[[Any], _Value]) -> Callable[[Any], _Value]:
+    """`builtin` as a converter. attrs reads their signatures, and a builtin's is slow to parse."""
+    return lambda value: builtin(value)
+
+
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(attrs.field,))
 def node(cls: _Class) -> _Class:
-    """Make `cls` a frozen, slotted attrs class. A `Sequence` or `list` field becomes a tuple."""
+    """Make `cls` a frozen, slotted attrs class. A `Sequence` or `list` field becomes a tuple.
+
+    A subclass of a node that adds no field needs only an empty `__slots__`.
+    """
     for name, annotation in inspect.get_annotations(cls).items():
         default = vars(cls).get(name, attrs.NOTHING)
         is_plain = default is attrs.NOTHING or isinstance(default, tuple)
         if is_plain and _SEQUENCE.match(str(annotation)):
-            setattr(cls, name, attrs.field(default=default, converter=tuple))
+            setattr(cls, name, attrs.field(default=default, converter=calling(tuple)))
     return attrs.frozen(cls, eq=False, repr=False, getstate_setstate=False)
 
 

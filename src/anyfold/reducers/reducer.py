@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
-from attrs import field, frozen, validators
+from attrs import field, frozen
 
 from anyfold import ir
 from anyfold.reducers.data_states import is_data, on_state
@@ -33,9 +33,13 @@ class Tile:
     unless the tile `handles_empty` runs.
     """
 
-    length: int | None = field(validator=validators.optional(validators.ge(1)))
+    length: int | None
     summarise: Callable[..., State]
     handles_empty: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.length is not None and self.length < 1:
+            raise ValueError(f"a tile's length must be 1 or more, not {self.length}")
 
 
 @frozen

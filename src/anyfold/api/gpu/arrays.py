@@ -10,7 +10,7 @@ import numpy as np
 
 import anyfold  # for `min` and `max`, which take these arrays and so are reached at call time
 from anyfold import dtypes
-from anyfold.passes.gpu.schedule import VECTOR_BYTES
+from anyfold.ir.gpu import VECTOR_BYTES
 from anyfold.runtime.cuda import dlpack
 from anyfold.runtime.cuda.libraries import Library, locate
 
