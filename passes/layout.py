@@ -99,11 +99,16 @@ class Traits(NamedTuple):
         indexed = any(map(_uses_index, folds))
         sweeps = sweeps_in(body)
         only_rows = nest.row_results == len(list(body))
-        splittable = len(sweeps) == 1 and sweeps[0].fold.order is ir.Order.ANY and only_rows
         tiles = [fold.tile.body for fold in folds if fold.tile is not None]
         rereads = not only_rows or any(len(sweeps_in(each)) > 1 for each in (body, *tiles))
         suits_grid = only_rows and order is not ir.Order.PAIRWISE and _is_light(sweeps, folds)
-        return Traits(order, indexed, splittable, rereads, suits_grid)
+        return Traits(order, indexed, is_splittable(nest), rereads, suits_grid)
+
+
+def is_splittable(nest: ir.Map) -> bool:
+    body = nest.function.body
+    orders = [sweep.fold.order for sweep in sweeps_in(body)]
+    return orders == [ir.Order.ANY] and nest.row_results == len(list(body))
 
 
 def _is_light(sweeps: Sequence[ir.Sweep], folds: Sequence[ir.Fold]) -> bool:

@@ -21,7 +21,7 @@ from attrs import evolve
 from anyfold import dtypes, ir
 from anyfold.ir.writer import Index, pieces_in, plus, times
 from anyfold.passes.contents import sweeps_in
-from anyfold.passes.layout import Layout, Schedule, Traits
+from anyfold.passes.layout import Layout, Schedule, is_splittable
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.across import Across
 from anyfold.passes.loops.along import Along
@@ -95,7 +95,7 @@ class _Kernel:
         vectorised = self.schedule in (Schedule.ALONG, Schedule.ACROSS)
         first, end = (ir.Var(name, dtypes.int64) for name in ("first_task", "end_task"))
         with self.code.loop("task", first, end) as task:
-            if vectorised and Traits.of(self.nest).splittable:
+            if vectorised and is_splittable(self.nest):
                 self.write_chunk(task)
             else:
                 parked = self.worth_parking() if self.schedule is Schedule.ALONG else {}

@@ -1,4 +1,4 @@
-"""llvmlite's IRBuilder, with the vector forms that it lacks."""
+"""llvmlite's IRBuilder, with the forms that it lacks, and quicker in its commonest steps."""
 
 from __future__ import annotations
 
@@ -139,14 +139,11 @@ class Builder(ll.IRBuilder):  # type: ignore[misc]
         same = ll.InlineAsm(signature, "", f"={self.word_register},0")
         return self.call(same, [value], attrs=("readnone", "nounwind"))
 
+    @once_a_block
     def at(self, pointer: Value, offset: Value | int) -> Value:
         """The address that is `offset` bytes on."""
         if isinstance(offset, int):
-            return self._advance(pointer, constant(I64, offset)) if offset else pointer
-        return self._advance(pointer, offset)
-
-    @once_a_block
-    def _advance(self, pointer: Value, offset: Value) -> Value:
+            return self.at(pointer, constant(I64, offset)) if offset else pointer
         return self.gep(pointer, [offset], source_etype=I8)
 
     def stack(self, element: LLVMType, count: int, align: int) -> Value:

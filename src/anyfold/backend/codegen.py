@@ -65,7 +65,7 @@ class Generator(ir.StmtFunctor):
         self.words_used = 0
         self.stack_bytes = 0
         self.arrays: set[ir.Var] = set()  # the pointers that are not to the stack
-        self.rebased: dict[ir.Node, tuple[Value, ...]] = {}  # a base, then offsets
+        self.rebased: dict[ir.Node, tuple[Value, ...]] = {}  # a stream's base, then its offsets
 
     def word(self, position: int) -> Value:
         words = self.code.function.args[1]

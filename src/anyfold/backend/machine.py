@@ -111,7 +111,6 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
         llvm.create_pass_builder(machine, options) as builder,
         closing(_PassManager()) as passes,
     ):
-        passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, SupportsFloat, SupportsIndex
 
 import numpy as np
 from attrs import converters, field, frozen
@@ -20,7 +20,7 @@ from anyfold import dtypes, ir
 from anyfold.dtypes import DataType, Kind
 from anyfold.ir import rules
 from anyfold.ir.choice import Choice
-from anyfold.ir.node import IRTypeError, Node, calling, node, text
+from anyfold.ir.node import IRTypeError, Node, node, text
 from anyfold.ir.operators import Operators
 from anyfold.ir.types import (
     Dim,
@@ -110,12 +110,20 @@ class Var(Expr):
         return self.annotation
 
 
+def _as_int(value: SupportsIndex) -> int:
+    return operator.index(value)
+
+
+def _as_float(value: SupportsFloat) -> float:
+    return float(value)
+
+
 @frozen(eq=False, repr=False)
 class IntImm(Expr):
     """A constant of a native integer type, or a bool."""
 
     of: DataType = field(converter=dtypes.dtype)
-    value: int = field(converter=calling(operator.index))
+    value: int = field(converter=_as_int)
 
     def infer_type(self) -> Type:
         if self.of.is_custom or not (self.of.is_integer or self.of.is_bool):
@@ -131,7 +139,7 @@ class FloatImm(Expr):
     """A constant of a native float or of any custom format: `value`, rounded to that format."""
 
     of: DataType = field(converter=dtypes.dtype)
-    value: float = field(converter=calling(float))
+    value: float = field(converter=_as_float)
 
     def infer_type(self) -> Type:
         if not (self.of.is_float or self.of.is_custom):

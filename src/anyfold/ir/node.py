@@ -13,7 +13,6 @@ from typing import Any, Self, TypeVar, dataclass_transform
 import attrs
 
 _Class = TypeVar("_Class", bound=type)
-_Value = TypeVar("_Value")
 
 _SEQUENCE = re.compile(r"(\w+\.)*(Sequence|list)\[")
 _EXCERPT = "\n  in the expression"
@@ -41,9 +40,9 @@ class CompilerError(Exception):
     """A pass broke an invariant: a fault in the compiler, or in a pass added to it."""
 
 
-def calling(builtin: Callable[[Any], _Value]) -> Callable[[Any], _Value]:
-    """`builtin` as a converter. attrs reads their signatures, and a builtin's is slow to parse."""
-    return lambda value: builtin(value)
+def _as_tuple(parts: Iterable[Any]) -> tuple[Any, ...]:
+    """No converter is a builtin, whose signature attrs would take milliseconds to read."""
+    return tuple(parts)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(attrs.field,))
@@ -56,7 +55,7 @@ def node(cls: _Class) -> _Class:
         default = vars(cls).get(name, attrs.NOTHING)
         is_plain = default is attrs.NOTHING or isinstance(default, tuple)
         if is_plain and _SEQUENCE.match(str(annotation)):
-            setattr(cls, name, attrs.field(default=default, converter=calling(tuple)))
+            setattr(cls, name, attrs.field(default=default, converter=_as_tuple))
     return attrs.frozen(cls, eq=False, repr=False, getstate_setstate=False)
 
 
