@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from anyfold import ir
 from anyfold.ir.writer import Index, over, pieces_in, plus, pointer, times
@@ -29,11 +30,20 @@ _LINE_LOOP, _COLUMN_LOOP = -3, -2  # the last loop is that along a row
 _MOST_STAGED = 8
 
 
+class _Strip(NamedTuple):
+    """Some columns from the `first` on. From `slot` on, each line has `width` slots for them."""
+
+    first: ir.Expr
+    active: ir.Expr
+    width: ir.Expr
+    slot: ir.Expr
+
+
 class Grid(Panel):
     """The panel of the task with this `number`: `count` columns of `lines` lines.
 
-    It is cut into strips that are two registers wide. `widest` bounds both the lines, and the
-    positions in a slab.
+    It is cut into strips that are two registers wide. The last may be `narrow`, which earns its
+    code only where registers are long. `widest` bounds the lines, and the positions in a slab.
     """
 
     def __init__(self, frame: Frame, number: ir.Expr, widest: int) -> None:
@@ -48,42 +58,35 @@ class Grid(Panel):
         super().__init__(frame, counters, counts[1], widest)
         self.lines, self.capacity = counts[0], widest * PANEL_GRANULE
         self.strip = 2 * widths.modest_lanes(frame.target)
+        self.narrow = self.strip // 2 if self.strip > 2 * SHORT else self.strip
 
-    def slot(self, line: Index, strip_start: Index) -> Index:
-        """Where a line of a strip begins. The strip's next line follows it."""
-        return plus(times(strip_start, self.widest), times(line, self.strip))
-
-    def at(self, line: Index, column: Index) -> list[Index]:
-        *outer, first_line, first_column = self.counters
-        return [*outer, plus(first_line, line), plus(first_column, column)]
+    def strips(self) -> Iterator[_Strip]:
+        with self.code.loop("strip", 0, self.count, self.strip) as first:
+            active = self.code.let("active", ir.minimum(self.count - first, self.strip))
+            width = self.code.let("width", ir.where(active > self.narrow, self.strip, self.narrow))
+            yield _Strip(first, active, width, first * self.widest)
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
         if not self.may_stray(values):
             yield from self.each_real(self.strip)
             return
         code, padded = self.code, (self.lines + GRID_GRANULE - 1) // GRID_GRANULE * GRID_GRANULE
-        with (
-            code.loop("strip", 0, self.count, self.strip) as column,
-            code.loop("line", 0, padded) as line,
-            code.lanes(self.strip) as lane,
-        ):
-            yield Row(self.frame, (), plus(self.slot(line, column), lane))
+        for strip in self.strips():
+            with (
+                code.loop("vector", 0, padded * strip.width, self.strip) as first,
+                code.lanes(self.strip) as lane,
+            ):
+                yield Row(self.frame, (), strip.slot + first + lane)
 
     def each_real(self, lanes: int) -> Iterator[Row]:
-        for column, active in self.strips(self.count):
-            with self.code.loop("line", 0, self.lines) as line:
-                for lane in self.strip_lanes(active):
-                    counters = self.at(line, plus(column, lane))
-                    yield Row(self.frame, counters, plus(self.slot(line, column), lane))
-
-    def strips(self, count: Index) -> Iterator[tuple[Index, ir.Expr]]:
-        """Cover `range(count)`, giving where each strip starts and how much of it is real."""
-        with self.code.loop("strip", 0, count, self.strip) as first:
-            yield first, self.code.let("active", ir.minimum(count - first, self.strip))
-
-    def strip_lanes(self, active: ir.Expr | None = None) -> Iterator[Index]:
-        with self.code.lanes(self.strip, active) as lane:
-            yield lane
+        code, (*outer, first_line, first_column) = self.code, self.counters
+        for strip in self.strips():
+            with (
+                code.loop("line", 0, self.lines) as line,
+                code.lanes(self.strip, strip.active) as lane,
+            ):
+                counters = [*outer, first_line + line, first_column + strip.first + lane]
+                yield Row(self.frame, counters, strip.slot + line * strip.width + lane)
 
     def tile_length(self, fold: ir.Fold) -> int | None:
         """A slab holds whole tiles, unless the fold has no order and they may be cut short."""
@@ -91,23 +94,28 @@ class Grid(Panel):
         return fold.tile_length if is_ordered and fold.tile_length > self.widest else None
 
     def take(self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State) -> None:
-        code, strip = self.code, self.strip
-        lines = widths.grid_lines(fold, elements, strip, self.frame.target)
+        code, lines = self.code, widths.grid_lines(fold, elements, self.strip, self.frame.target)
         tile = fold.tile_length if 0 < fold.tile_length <= self.widest else 1
         for slab in self.frame.pieces(span, self.widest // tile * tile):
-            left, right = _Lines(self, slab), _Columns(self, slab)
-            with code.after(left.fill):
-                for column, active in self.strips(self.count):
-                    with (
-                        code.after(partial(right.fill, column, active)),
-                        code.loop("line", 0, self.lines, lines) as line,
-                    ):
-                        left.in_hand = [ir.minimum(line + n, self.lines - 1) for n in range(lines)]
-                        with code.lanes(lines * strip) as lane:
-                            block = _Block((left, right), self.slot(line, column), lane)
+            stages = _Lines(self, slab), _Columns(self, slab)
+            with code.after(stages[0].fill):
+                for strip in self.strips():
+                    with code.after(partial(stages[1].fill, strip)):
+                        for block in self.blocks(stages, strip, lines):
                             held = block.hold(state)
                             block.advance(fold, elements, slab, held)
                             block.assign(state, held)
+
+    def blocks(self, stages: Sequence[_Stage], strip: _Strip, lines: int) -> Iterator[_Block]:
+        """Cover a strip with vectors of so many `lines`, in code for each width."""
+        code = self.code
+        for width in sorted({self.strip, self.narrow}):
+            with code.when(strip.width == width), code.loop("line", 0, self.lines, lines) as line:
+                # Lines past the last repeat it.
+                in_hand = [ir.minimum(line + n, self.lines - 1) for n in range(lines)]
+                with code.lanes(lines * width) as lane:
+                    slot = strip.slot + line * width + lane
+                    yield _Block(stages, slot, in_hand, over(lane, width), lane % width)
 
 
 class _Stage:
@@ -138,7 +146,7 @@ class _Stage:
             self.values.append(value)
         return self.buffers[key]
 
-    def read(self, buffer: Cell, k: Index, lane: Index) -> ir.Expr:
+    def read(self, buffer: Cell, k: Index, block: _Block) -> ir.Expr:
         """A lane's value at the k-th position of the slab."""
         raise NotImplementedError
 
@@ -172,16 +180,14 @@ class _Stage:
 class _Lines(_Stage):
     """A value for each line. They are read singly, so they may lie either way."""
 
-    in_hand: Sequence[Index]  # the lines of the block that is being written
-
     def __init__(self, grid: Grid, slab: Span) -> None:
         super().__init__(grid, slab, _LINE_LOOP, grid.widest)
 
-    def read(self, buffer: Cell, k: Index, lane: Index) -> ir.Expr:
+    def read(self, buffer: Cell, k: Index, block: _Block) -> ir.Expr:
         row = self.grid.row(0)
-        value, *others = (row.load([buffer], self.slot(line, k))[0] for line in self.in_hand)
+        value, *others = (row.load([buffer], self.slot(line, k))[0] for line in block.lines)
         for n, other in enumerate(others, 1):
-            value = ir.where(over(lane, self.grid.strip) == n, other, value)
+            value = ir.where(block.own_line == n, other, value)
         return value
 
     def fill(self) -> None:
@@ -194,37 +200,50 @@ class _Columns(_Stage):
     def __init__(self, grid: Grid, slab: Span) -> None:
         super().__init__(grid, slab, _COLUMN_LOOP, grid.strip)
 
-    def read(self, buffer: Cell, k: Index, lane: Index) -> ir.Expr:
-        offset = times(plus(times(k, self.breadth), lane % self.breadth), buffer.of.itemsize)
+    def read(self, buffer: Cell, k: Index, block: _Block) -> ir.Expr:
+        offset = times(plus(times(k, self.breadth), block.own_column), buffer.of.itemsize)
         # Nothing is fetched, but the hint marks a loop whose addresses are worth simplifying.
         load = ir.Load(buffer.of, buffer.pointer, ir.as_expr(offset), ahead=ir.const(0))
         return self.code.let("v", load)
 
-    def fill(self, column: Index, active: ir.Expr) -> None:
+    def fill(self, strip: _Strip) -> None:
         grid, code, buffers, row = self.grid, self.code, self.allocate(), self.grid.row(0)
         # Stray subnormals in the padding would be slow.
-        with code.when(active < grid.strip), code.loop("k", 0, self.slab.count) as k:
-            for lane in grid.strip_lanes():
-                row.store(buffers, [ir.const(0, x.of) for x in buffers], k * grid.strip + lane)
+        with (
+            code.when(strip.active < grid.strip),
+            code.loop("k", 0, self.slab.count) as k,
+            code.lanes(grid.strip) as lane,
+        ):
+            row.store(buffers, [ir.const(0, x.of) for x in buffers], k * grid.strip + lane)
         if not self.is_lengthwise:
-            self.compute(buffers, column, active)
+            self.compute(buffers, strip.first, strip.active)
             return
         lengthwise = grid.cells([cell.of for cell in buffers], self.breadth * grid.widest)
-        self.compute(lengthwise, column, active)
-        with code.loop("k", 0, self.slab.count, SHORT) as k:
-            for lane in grid.strip_lanes(active):
-                runs = row.load(lengthwise, self.slot(lane, k), SHORT)
-                for n in range(SHORT):
-                    values = [ir.Shuffle(run, [n]) for run in runs]
-                    row.store(buffers, values, (k + n) * grid.strip + lane)
+        self.compute(lengthwise, strip.first, strip.active)
+        with (
+            code.loop("k", 0, self.slab.count, SHORT) as k,
+            code.lanes(grid.strip, strip.active) as lane,
+        ):
+            runs = row.load(lengthwise, self.slot(lane, k), SHORT)
+            for n in range(SHORT):
+                values = [ir.Shuffle(run, [n]) for run in runs]
+                row.store(buffers, values, (k + n) * grid.strip + lane)
 
 
 class _Block(Row):
     """A vector of a few lines of a strip. It reads no operand, but only the stages."""
 
-    def __init__(self, stages: Sequence[_Stage], first_slot: Index, lane: Index) -> None:
-        super().__init__(stages[0].grid.frame, (), plus(first_slot, lane))
-        self.stages, self.lane = stages, lane
+    def __init__(
+        self,
+        stages: Sequence[_Stage],
+        slot: Index,
+        lines: Sequence[Index],
+        own_line: Index,
+        own_column: Index,
+    ) -> None:
+        super().__init__(stages[0].grid.frame, (), slot)
+        self.stages, self.lines = stages, lines
+        self.own_line, self.own_column = own_line, own_column
 
     def rounds(self, span: Span) -> Iterator[Index]:
         """No span here is empty. Told so, LLVM need not branch round the loop."""
@@ -248,7 +267,7 @@ class _ReadStaged(ir.ExprMutator):
     def visit_expr(self, node: ir.Expr) -> ir.Expr:
         for stage in self.block.stages if (inputs := self.inputs(node)) else ():
             if inputs.issubset(stage.operands) and (buffer := stage.buffer(node)) is not None:
-                return stage.read(buffer, self.k, self.block.lane)
+                return stage.read(buffer, self.k, self.block)
         return node if isinstance(node, Cell) else self.visit_default(node)
 
 

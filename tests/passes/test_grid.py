@@ -8,7 +8,7 @@ import pytest
 import anyfold as af
 from anyfold import ir
 
-SIDES = [9, 31, 32, 33, 65, 128, 131]
+SIDES = [9, 17, 32, 33, 48, 65, 128, 131]
 ORDERS = {
     "plain": lambda a, b: (a, b),
     "second transposed": lambda a, b: (a, b.T.copy().T),
@@ -76,7 +76,6 @@ def test_operands_are_decoded_outside_the_loop_of_products():
 
     loops = [node for node in ir.walk(kernel) if isinstance(node, ir.For)]
     innermost = [x for x in loops if not holds(x.body, lambda node: isinstance(node, ir.For))]
-    (products,) = [
-        x for x in innermost if holds(x, lambda n: getattr(n, "name", "") == "multiply_add")
-    ]
-    assert not holds(products, lambda node: isinstance(node, ir.Load) and node.of.itemsize == 1)
+    products = [x for x in innermost if holds(x, lambda n: getattr(n, "name", 0) == "multiply_add")]
+    assert products
+    assert not holds(ir.Block(products), lambda n: isinstance(n, ir.Load) and n.of.itemsize == 1)

@@ -93,8 +93,9 @@ def _sum_in_limbs(term_of: Callable[..., Term], model: Term, *, in_full: bool) -
         return state[0], *carried(state[1:])
 
     def finish(state: State) -> LongFloat:
-        limbs = [*state[1:], ir.const(0)]
-        return LongFloat.of_limbs(*((limbs, unit) if in_full else abridged(limbs, unit)), state[0])
+        every = [*state[1:], ir.const(0)]
+        limbs, exponent = (every, unit) if in_full else abridged(every, unit)
+        return LongFloat.of_limbs(limbs, exponent, state[0])
 
     loose = Reducer("sums of digits", identity=(0,) * (count + 1), lift=lift, combine=add)
     whole = Reducer(
