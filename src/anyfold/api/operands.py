@@ -36,9 +36,9 @@ def adopt(values: tuple[Any, ...], foreign: list[Any]) -> tuple[Any, ...]:
     """Nested tuples with other libraries' arrays as operands. Those are added to `foreign`."""
     adopted = []
     for value in values:
-        if (kind := type(value)) is tuple:
+        if type(value) is tuple:
             value = adopt(value, foreign)
-        elif _is_foreign(kind):
+        elif _is_foreign(value.__class__):
             foreign.append(value)
             value = as_operand(value)
         adopted.append(value)

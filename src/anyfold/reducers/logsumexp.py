@@ -75,7 +75,7 @@ def _slope(r: ir.Expr) -> ir.Expr:
 def _magnified_exp(x: ir.Expr) -> ir.Expr:
     """Nothing can overflow or underflow."""
     power, r = _split(x)
-    return power * ir.multiply_add(r, _slope(r), 1)
+    return ir.multiply_add(power, r * _slope(r), power)
 
 
 def _merge(a: Exponentials, b: Exponentials) -> State:
