@@ -55,7 +55,7 @@ def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads
         lines = loops.kept[-2].extent
         stacks = sheets // lines * ceil_divide(columns, PANEL_GRANULE)
         pieces = ceil_divide(lines, widest)
-        if stacks * pieces < 4 * threads and 2 * elements >= _ELEMENTS_PER_TASK:
+        if stacks * pieces < 16 * threads and 2 * elements >= _ELEMENTS_PER_TASK:
             pieces = ceil_divide(round_up(stacks * pieces, threads), stacks)
         height = round_up(ceil_divide(lines, pieces), GRID_GRANULE)
         panels = stacks * ceil_divide(lines, height)
