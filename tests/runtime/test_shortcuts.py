@@ -91,6 +91,13 @@ def test_repeated_calls_with_out_see_its_state():
         af.sum(x, 1, alpha=2, beta=1, out=out)
 
 
+def test_settings_given_as_arrays_are_read_at_every_call():
+    x = np.arange(9.0).reshape(3, 3)
+    for k in (0, 1, 0):
+        np.testing.assert_array_equal(af.sum(x, axis=np.array([k])), x.sum(k))
+        assert af.var(x, ddof=np.array(k)) == pytest.approx(x.var(ddof=k))
+
+
 class Viewer:
     def __array__(self, dtype=None, copy=None):
         return np.array(1.0)
@@ -107,6 +114,8 @@ X = np.zeros(3)
         ((tuple(range(1000)),), arrays_in),
         ((X, X, 2), lambda args: [X, np.array(2)]),
         ((X,), lambda args: [X.copy()]),
+        ((X, np.array(1)), lambda args: [X]),
+        ((np.array(1),), lambda args: [args[0].copy()]),
         ((Viewer(),), lambda args: [np.asarray(args[0])]),
         (({"a": X, "b": X},), arrays_in),
     ],

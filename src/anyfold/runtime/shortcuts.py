@@ -115,13 +115,20 @@ def _on_arrays_met(call: Call, met: list[Any]) -> Callable[..., Any] | None:
         # One array under two keywords does not show which of them comes first.
         keywords = next((met[k:] for k, x in enumerate(met) if type(x) is dict), [])
         return runner if _are_distinct([x for x in keywords if type(x) is np.ndarray]) else None
-    # The others must have been made from numbers, which the key covers.
-    made = tuple([x for x in arrays if not any(x is each for each in found)])
+    # An array that the runner does not take, such as an axis, was read for values that no key has.
+    if _missing(found, arrays):
+        return None
+    # Those that were not met must have been made from numbers, which the key covers.
+    made = _missing(arrays, found)
     if not (_are_distinct(found) and all(map(_is_a_number_held, made))):
         return None
     place = {id(x): k for k, x in enumerate((*found, *made))}
     order = [place[id(x)] for x in arrays]
     return lambda *given: runner(*map((given + made).__getitem__, order))
+
+
+def _missing(values: Sequence[Any], among: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([x for x in values if not any(x is each for each in among)])
 
 
 def _is_a_number_held(value: Any) -> bool:
