@@ -17,8 +17,9 @@ from anyfold.passes.contents import outside_folds, sweeps_in
 SHORT = 8
 _GATHER_COST = SHORT + 2  # against a contiguous load
 _NARROW = 4  # a loop this short leaves most lanes idle
-_SMALL_GRID = 16
-_MOST_GRID_FIELDS, _MOST_GRID_NODES = 16, 600
+_SMALL_GRID = 16  # lines and columns; up to here, lanes are better laid along contiguous rows
+_MOST_GRID_OPERANDS = 8  # each takes room on the stack
+_MOST_GRID_FIELDS, _MOST_GRID_NODES = 16, 600  # more would crowd the stack, and compile slowly
 
 
 class Strided(NamedTuple):
@@ -89,7 +90,7 @@ class Traits(NamedTuple):
     indexed: bool
     splittable: bool  # whether parts of a row can be reduced apart, and merged
     rereads: bool  # whether it goes over some elements more than once
-    suits_grid: bool
+    suits_grid: bool  # whether the grid schedule can run it, should its operands form a grid
 
     @staticmethod
     def of(nest: ir.Map) -> Traits:
@@ -228,8 +229,9 @@ def _is_grid(loops: Loops, arrays: Sequence[Strided], order: ir.Order) -> bool:
     if runs_along and max(line.extent, column.extent) <= _SMALL_GRID:
         return False  # lanes along the rows are full, and those of so few columns would not be
     ways = {(line.strides[k] != 0, column.strides[k] != 0) for k in moving}
-    is_shared = ways - {(False, False)} == {(True, False), (False, True)} and len(moving) <= SHORT
-    return is_shared and min(line.extent, column.extent, row.extent) > SHORT
+    is_shared = ways - {(False, False)} == {(True, False), (False, True)}
+    is_large = min(line.extent, column.extent, row.extent) > SHORT
+    return is_shared and is_large and len(moving) <= _MOST_GRID_OPERANDS
 
 
 def _choose_schedule(loops: Loops, arrays: Sequence[Strided], traits: Traits) -> Layout:

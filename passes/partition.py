@@ -30,6 +30,7 @@ _MOST_CHUNKS = 64
 _SHORTEST_CHUNK_ACROSS = 512  # a shorter one spends too long on writing out its states
 _NARROWEST_PANEL = 128
 _USUAL_PANEL = 1024  # chunks are sized for this, as the real width depends on the threads
+_GRID_PANELS_A_THREAD = 16  # with this many, an uneven share hardly shows
 _LONGEST_TASK = 1 << 26  # in elements; threads look for interrupts between tasks
 
 
@@ -41,25 +42,18 @@ class Partition(NamedTuple):
     chunks: int  # a power of two
     chunk_length: int
     elements: int
-    panel_lines: int = 1
+    panel_lines: int = 1  # only a grid's panels have more
 
 
 def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads: int) -> Partition:
-    """`widest` is the most rows that the kernel can take at once."""
+    """`widest` is the most rows that the kernel can take at once; in a grid, the most lines."""
     columns = loops.kept[-1].extent
     sheets = math.prod(loop.extent for loop in loops.kept[:-1])
     length = math.prod(loop.extent for loop in loops.reduced)
     elements = sheets * columns * length
 
     if layout.schedule is Schedule.GRID:
-        lines = loops.kept[-2].extent
-        stacks = sheets // lines * ceil_divide(columns, PANEL_GRANULE)
-        pieces = ceil_divide(lines, widest)
-        if stacks * pieces < 16 * threads and 2 * elements >= _ELEMENTS_PER_TASK:
-            pieces = ceil_divide(round_up(stacks * pieces, threads), stacks)
-        height = round_up(ceil_divide(lines, pieces), GRID_GRANULE)
-        panels = stacks * ceil_divide(lines, height)
-        return Partition(panels, PANEL_GRANULE, 1, length, elements, height)
+        return _partition_grid(loops, length, elements, widest, threads)
 
     chunks = 1
     if traits.splittable and layout.schedule in (Schedule.ALONG, Schedule.ACROSS) and elements:
@@ -85,6 +79,20 @@ def partition(loops: Loops, layout: Layout, traits: Traits, widest: int, threads
             pieces = max(min(even, ceil_divide(columns, _NARROWEST_PANEL)), pieces)
         width = round_up(ceil_divide(columns, max(pieces, 1)), PANEL_GRANULE) or PANEL_GRANULE
     return Partition(sheets * ceil_divide(columns, width), width, chunks, chunk_length, elements)
+
+
+def _partition_grid(
+    loops: Loops, length: int, elements: int, most_lines: int, threads: int
+) -> Partition:
+    """Each grid is cut into stacks that are one granule wide, and each stack into panels."""
+    *batches, lines, columns = (loop.extent for loop in loops.kept)
+    stacks = math.prod(batches) * ceil_divide(columns, PANEL_GRANULE)
+    pieces = ceil_divide(lines, most_lines)
+    if stacks * pieces < _GRID_PANELS_A_THREAD * threads and 2 * elements >= _ELEMENTS_PER_TASK:
+        pieces = ceil_divide(round_up(stacks * pieces, threads), stacks)
+    height = round_up(ceil_divide(lines, pieces), GRID_GRANULE)
+    panels = stacks * ceil_divide(lines, height)
+    return Partition(panels, PANEL_GRANULE, 1, length, elements, height)
 
 
 def arguments(loops: Loops, cut: Partition, *, merging: bool) -> dict[str, int]:

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve
 
 from anyfold import ir
+from anyfold.ir.target import CACHE_LINE_BYTES
 from anyfold.ir.writer import Index, plus
 from anyfold.passes.contents import sweeps_in
 from anyfold.passes.loops import widths
@@ -26,17 +27,18 @@ from anyfold.passes.loops.rows import Row, State
 from anyfold.passes.partition import LOOKAHEAD_BYTES, PANEL_GRANULE, STREAMS
 
 _CACHED_STREAMS = 64  # how many strips of a panel stay in cache until they are read again
-_CACHE_LINE = 64
 
 
 class _Unrolled(Row):
+    """A vector of rows that goes down a piece of known length, with no loop."""
+
     def rounds(self, span: Span) -> Iterator[Index]:
         assert isinstance(span.count, int)
         yield from range(span.count)
 
 
 class _Rolled(Row):
-    """Where it prefetches may `drift` from each strip of a piece to the next."""
+    """A vector of rows that loops down a `piece`. Its prefetches move by `drift` each strip."""
 
     piece: Span
     drift: dict[ir.Var, ir.Expr]
@@ -65,7 +67,7 @@ class Across(Panel):
         strips, tile = frame.integer("strips"), fold.tile_length or 1
         length = code.let("length", ir.maximum(strips // tile, 1) * tile)
         whole = code.index("whole", self.count // lanes * lanes)
-        line = frame.elements_in(_CACHE_LINE)
+        line = frame.elements_in(CACHE_LINE_BYTES)
 
         def go_down(row: Row, piece: Span) -> None:
             held = row.hold(state)

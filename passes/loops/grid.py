@@ -27,7 +27,7 @@ from anyfold.passes.loops.rows import Cell, Row, State
 from anyfold.passes.partition import GRID_GRANULE, PANEL_GRANULE
 
 _LINE_LOOP, _COLUMN_LOOP = -3, -2  # the last loop is that along a row
-_MOST_STAGED = 8
+_MOST_STAGED = 8  # values in one stage, each of which takes room on the stack
 
 
 class _Strip(NamedTuple):
@@ -67,6 +67,7 @@ class Grid(Panel):
             yield _Strip(first, active, width, first * self.widest)
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
+        """Where padding may be touched, a strip's slots are one run, whatever their lines."""
         if not self.may_stray(values):
             yield from self.each_real(self.strip)
             return
@@ -121,7 +122,8 @@ class Grid(Panel):
 class _Stage:
     """Values over a slab, for each of `breadth` places along the loop `own`.
 
-    They are computed from the operands that stay the same along the other loop.
+    They are computed from the operands that stay the same along the other loop. The stage
+    `is_lengthwise` if all of those lie close together along the slab.
     """
 
     def __init__(self, grid: Grid, slab: Span, own: int, breadth: int) -> None:
@@ -218,6 +220,7 @@ class _Columns(_Stage):
         if not self.is_lengthwise:
             self.compute(buffers, strip.first, strip.active)
             return
+        # Compute them as the operands lie, and then transpose, a few positions at a time.
         lengthwise = grid.cells([cell.of for cell in buffers], self.breadth * grid.widest)
         self.compute(lengthwise, strip.first, strip.active)
         with (
@@ -231,7 +234,10 @@ class _Columns(_Stage):
 
 
 class _Block(Row):
-    """A vector of a few lines of a strip. It reads no operand, but only the stages."""
+    """A vector of a few `lines` of a strip. It reads no operand, but only the stages.
+
+    `own_line` is a lane's place among those lines, and `own_column` its place in the strip.
+    """
 
     def __init__(
         self,

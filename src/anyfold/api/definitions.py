@@ -19,7 +19,7 @@ from anyfold.dtypes import DataType, Limits, names
 from anyfold.formats import Block, Float, Table
 from anyfold.formats.family import definition_of
 from anyfold.ir.evaluate import Evaluator
-from anyfold.ir.expr import INTRINSICS
+from anyfold.ir.intrinsics import INTRINSICS
 from anyfold.ir.target import ANY_TARGET
 from anyfold.ops.blocks import Storage
 

@@ -33,7 +33,10 @@ def as_operand(value: Any) -> Array | Tensor:
 
 
 def adopt(values: tuple[Any, ...], foreign: list[Any]) -> tuple[Any, ...]:
-    """Nested tuples with other libraries' arrays as operands. Those are added to `foreign`."""
+    """Nested tuples, with an operand for each array of another library, and each mapped one.
+
+    The arrays so replaced are added to `foreign`.
+    """
     adopted = []
     for value in values:
         if type(value) is tuple:

@@ -10,8 +10,7 @@ import numpy as np
 from anyfold.api.devices import check_same_place
 from anyfold.api.gpu.arrays import GpuArray
 from anyfold.api.operands import as_operand, codes_of, format_of, is_array
-
-_NUMPY_VALUES = (np.ndarray, np.generic)
+from anyfold.api.stored import NUMPY_VALUES
 
 
 def formats_of(out: Any) -> Any:
@@ -37,7 +36,7 @@ def deliver(result: Any, out: Any) -> Any:
 
 def _is_like(result: Any, out: Any) -> bool:
     """Whether both are NumPy's, with one shape and dtype."""
-    is_numpy = type(out) is np.ndarray and isinstance(result, _NUMPY_VALUES)
+    is_numpy = type(out) is np.ndarray and isinstance(result, NUMPY_VALUES)
     return is_numpy and (out.shape, out.dtype) == (result.shape, result.dtype)
 
 

@@ -10,13 +10,12 @@ import numpy as np
 
 from anyfold import dtypes
 from anyfold.api.gpu.arrays import on_gpu
-from anyfold.api.stored import Array, Stored
+from anyfold.api.stored import NUMPY_VALUES, Array, Stored
 from anyfold.api.tensor import Tensor
 from anyfold.dtypes import DataType
 from anyfold.ops.blocks import Storage
 
 _PACKED = "float4_e2m1fn_x2"
-_NUMPY_VALUES = np.ndarray, np.generic
 _NUMPYS_OWN = 1  # an extension's dtype has 2
 
 
@@ -68,7 +67,7 @@ def _shared(tensor: Any) -> Array:
 
 def to_torch(result: Any) -> Any:
     """A result as a PyTorch tensor, if PyTorch has its format."""
-    if not isinstance(result, _NUMPY_VALUES):
+    if not isinstance(result, NUMPY_VALUES):
         return result
     torch, array = sys.modules["torch"], np.asarray(result)
     if array.dtype.isbuiltin == _NUMPYS_OWN:

@@ -112,7 +112,8 @@ def with_shortcuts(prepare: Callable[..., Any]) -> Callable[..., Any]:
     def prepare_or_adopt(*args: Any) -> Any:
         foreign: list[Any] = []
         adopted = adopt(args, foreign)
-        if not foreign or (type(args[-1]) is dict and "out" in args[-1]):  # which is the result
+        # The caller's own `out` is the result, and must not be converted.
+        if not foreign or (type(args[-1]) is dict and "out" in args[-1]):
             return prepare(*args)
         result = call(*adopted)
         return _all_to_torch(result) if any(map(is_torch, foreign)) else result

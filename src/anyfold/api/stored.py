@@ -14,6 +14,7 @@ from anyfold.ir.views import spell_out
 from anyfold.ops.blocks import PARTS, Storage
 
 Array: TypeAlias = np.ndarray[Any, Any]
+NUMPY_VALUES = np.ndarray, np.generic
 
 
 class CutError(ValueError):

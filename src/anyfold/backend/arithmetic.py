@@ -21,7 +21,7 @@ from anyfold.dtypes import DataType, Kind
 _FLOAT_INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _INTEGER_INSTRUCTIONS = {"+": "add", "-": "sub", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "multiply_add": "fmuladd", "min": "minimum", "max": "maximum"}
-_CURRENT_ROUNDING = 4
+_CURRENT_ROUNDING = 4  # tells an AVX-512 instruction to round as all others do
 # Two float64s whose last places are worth 1 and 2^32.
 _BITS_OF_2_TO_52, _BITS_OF_2_TO_84 = (1023 + 52) << 52, (1023 + 84) << 52
 

@@ -24,8 +24,8 @@ from anyfold.backend.builder import (
 )
 from anyfold.dtypes import DataType
 from anyfold.ir.counts import ceil_divide, ceil_power_of_two
+from anyfold.ir.target import CACHE_LINE_BYTES
 
-_CACHE_LINE = 64
 _READ_DATA_INTO_ALL_CACHES = I32(0), I32(3), I32(1)
 
 
@@ -65,7 +65,7 @@ def store(
 
 
 def prefetch(code: Builder, address: Value, size: int) -> None:
-    for offset in range(0, size, _CACHE_LINE):
+    for offset in range(0, size, CACHE_LINE_BYTES):
         args = [code.at(address, offset), *_READ_DATA_INTO_ALL_CACHES]
         code.intrinsic("prefetch", ll.VoidType(), args, [POINTER])
 

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from anyfold import dtypes, ir
 from anyfold.dtypes import DataType
-from anyfold.ir.expr import INTRINSICS
+from anyfold.ir.intrinsics import INTRINSICS
 from anyfold.ir.target import TARGET_KINDS
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max")

@@ -117,12 +117,10 @@ class Lowering(ir.ExprMutator):
 
     def visit_intrinsic(self, node: ir.Intrinsic) -> Expr:
         of = node.args[0].dtype
-        is_optional = node.name == "ldexp" and self.target.has_ldexp
-        if (
-            of.is_custom
-            or of is float16
-            or not (node.name in keys.MACHINE_INTRINSICS or is_optional)
-        ):
+        is_instruction = node.name in keys.MACHINE_INTRINSICS or (
+            node.name == "ldexp" and self.target.has_ldexp
+        )
+        if of.is_custom or of is float16 or not is_instruction:
             return self._instantiate(node, _expand)
         return node.map_children(self)
 

@@ -20,6 +20,7 @@ from anyfold import dtypes, ir
 from anyfold.dtypes import DataType, Kind
 from anyfold.ir import rules
 from anyfold.ir.choice import Choice
+from anyfold.ir.intrinsics import INTRINSICS
 from anyfold.ir.node import IRTypeError, Node, node, text
 from anyfold.ir.operators import Operators
 from anyfold.ir.types import (
@@ -110,6 +111,7 @@ class Var(Expr):
         return self.annotation
 
 
+# Builtins would do as converters, but attrs takes milliseconds to read their signatures.
 def _as_int(value: SupportsIndex) -> int:
     return operator.index(value)
 
@@ -268,36 +270,6 @@ class Let(Expr):
 
     def bound(self) -> Sequence[Node]:
         return (self.var,)
-
-
-@frozen
-class Signature:
-    """How many operands an intrinsic takes, all of one format, and which kinds of format."""
-
-    arity: int
-    kinds: tuple[Kind, ...] = (Kind.FLOAT,)
-    returns: DataType | None = None
-
-
-_INTEGERS = (Kind.INT, Kind.UINT)
-INTRINSICS = {
-    "neg": Signature(1, (*_INTEGERS, Kind.FLOAT)),
-    "abs": Signature(1, (*_INTEGERS, Kind.FLOAT)),
-    "isnan": Signature(1, (*_INTEGERS, Kind.FLOAT, Kind.BOOL), dtypes.bool_),
-    "copysign": Signature(2),
-    "fma": Signature(3),  # a * b + c, rounded once
-    "multiply_add": Signature(3),  # a * b + c, rounded once or twice, whichever is faster
-    # Toward zero, where an int32 holds that; elsewhere any int32. It is cheaper than saturating.
-    "trunc_to_int32": Signature(1, returns=dtypes.int32),
-    # a * 2^b, rounded once: for a near 1, and a whole b within twice the exponent's bias.
-    "ldexp": Signature(2),
-    "clz": Signature(1, _INTEGERS),  # leading zero bits; of 0, the width
-    "byteswap": Signature(1, _INTEGERS),
-    "fmod": Signature(2),  # C's exact remainder, with the sign of the first
-    "pow": Signature(2),
-    **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "rint"), Signature(1)),
-    **dict.fromkeys(("rsqrt", "exp", "log", "log1p", "tanh", "sigmoid", "erf"), Signature(1)),
-}
 
 
 @node

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from attrs import field, frozen
 
 TARGET_KINDS = ("llvm", "cuda")
+CACHE_LINE_BYTES = 64
 
 
 def _as_features(names: Iterable[str]) -> frozenset[str]:

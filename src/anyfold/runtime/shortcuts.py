@@ -3,7 +3,8 @@
 On a thousand elements, choosing the plan in Python takes ten times as long as running it. So a
 JIT-made builtin writes a key for the arguments, finds the plan under it, and runs it on the arrays
 that it met on the way. The key has an array's dtype, shape and strides, an integer's value, the
-items of tuples and dicts, and the address of anything else.
+items of tuples and dicts, and the address of anything else. Only a plan that needs more than those
+arrays in that order, such as numbers or a copy into `out`, goes through a little Python.
 """
 
 from __future__ import annotations
@@ -54,7 +55,7 @@ class _Table(NamedTuple):
     on_miss: Callable[..., Any]
     holder: type
     slots: tuple[str, ...]
-    native: type = Runner
+    native: type = Runner  # the runners that it executes itself; it calls others
 
 
 class _Entry(NamedTuple):
