@@ -234,3 +234,11 @@ def test_an_ir_function_takes_tuples_of_arrays():
     assert program(scale=np.float32(2), pair=(b, a)).tolist() == [-8, -10]
     with pytest.raises(TypeError, match="expected arguments of type"):
         program(a, 2.0)
+
+
+def test_a_static_torch_tensor_reaches_the_function_as_it_is():
+    torch = pytest.importorskip("torch")
+    scaled = af.jit(lambda x, weight: x * weight.detach().item(), static="weight")
+    for factor in (2.0, 3.0):
+        weight = torch.tensor(factor, requires_grad=True)
+        assert scaled(torch.ones(2), weight).tolist() == [factor, factor]

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, overload
 from anyfold import dtypes, ir
 from anyfold.api.arguments import describe, geometries
 from anyfold.api.inspection import Kernel
-from anyfold.api.outlines import filled, is_ir, is_setting, operand_names, outline_of
+from anyfold.api.outlines import filled, holds_arrays, is_ir, is_setting, operand_names, outline_of
 from anyfold.api.parameters import Signature, Weak, trace
 from anyfold.api.results import Results
 from anyfold.api.specialiser import Specialiser, then, with_shortcuts
@@ -55,7 +55,7 @@ class Compiled(Specialiser):
         if unknown := self._static - self._signature.parameters.keys():
             raise ValueError(f"{self.__name__} has no parameter {min(unknown)!r} to make static")
         self._static_places = {*self._static, *map(self._place, self._static)}
-        self._call = with_shortcuts(self.prepare_call)
+        self._call = with_shortcuts(self.prepare_call, self._has_static_array)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return self._call(args, keywords)
@@ -84,6 +84,11 @@ class Compiled(Specialiser):
 
     def _place(self, name: str) -> int | str:
         return self._names.index(name) if name in self._names else name
+
+    def _has_static_array(self, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+        """PyTorch's tensors are hashable, so one may be static, and is then passed as it is."""
+        static = (value for place, value in enumerate(args) if place in self._static_places)
+        return bool(self._static) and any(map(holds_arrays, static))
 
     def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Split | None:
         """The options and the run-time operands of a call; or None if it is a call on IR.

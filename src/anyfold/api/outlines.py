@@ -34,7 +34,7 @@ Outline: TypeAlias = _Static | _Group | None
 
 def outline_of(value: Any, operands: list[Any], *, static: bool = False) -> Outline:
     """The outline of an argument. Its operands are added to the list."""
-    if not static and isinstance(value, tuple) and _holds_arrays(value):
+    if not static and isinstance(value, tuple) and holds_arrays(value):
         return _Group(type(value), tuple([outline_of(item, operands) for item in value]))
     if static or is_setting(value.__class__):
         return _Static(value, _identity(value))
@@ -67,9 +67,9 @@ def is_setting(kind: Any) -> bool:
     return issubclass(kind, _SETTINGS) or not any(hasattr(kind, mark) for mark in _MARKS_OF_DATA)
 
 
-def _holds_arrays(value: Any) -> bool:
+def holds_arrays(value: Any) -> bool:
     if isinstance(value, tuple):
-        return any(map(_holds_arrays, value))
+        return any(map(holds_arrays, value))
     is_array = any(hasattr(type(value), mark) for mark in _MARKS_OF_ARRAYS)
     return is_array and not isinstance(value, np.generic)
 

@@ -102,18 +102,24 @@ def then(runner: Callable[..., Any], function: Callable[[Any], Any]) -> Callable
     return lambda *arrays: function(runner(*arrays))
 
 
-def with_shortcuts(prepare: Callable[..., Any]) -> Callable[..., Any]:
+def _has_out(*args: Any) -> bool:
+    """The caller's own `out` is the result, and must not be converted."""
+    return type(args[-1]) is dict and "out" in args[-1]
+
+
+def with_shortcuts(
+    prepare: Callable[..., Any], needs_originals: Callable[..., bool] = _has_out
+) -> Callable[..., Any]:
     """A function that runs the Call that `prepare` gives, and skips it for like arguments.
 
     Shortcuts know only NumPy's arrays and Tensors. With other libraries' arrays, the call is made
-    again on views of them.
+    again on views of them, unless it `needs_originals`.
     """
 
     def prepare_or_adopt(*args: Any) -> Any:
         foreign: list[Any] = []
-        adopted = adopt(args, foreign)
-        # The caller's own `out` is the result, and must not be converted.
-        if not foreign or (type(args[-1]) is dict and "out" in args[-1]):
+        adopted = args if needs_originals(*args) else adopt(args, foreign)
+        if not foreign:
             return prepare(*args)
         result = call(*adopted)
         return _all_to_torch(result) if any(map(is_torch, foreign)) else result
