@@ -8,6 +8,7 @@ merge the parts of all the rows, level by level
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,7 @@ from attrs import evolve
 
 from anyfold import ir
 from anyfold.ir.counts import floor_power_of_two
+from anyfold.ir.limits import MAX_RUN
 from anyfold.ir.writer import Index, over, pieces_in, plus, times
 from anyfold.passes.loops import widths
 from anyfold.passes.loops.frame import Span
@@ -24,6 +26,7 @@ from anyfold.passes.partition import LOOKAHEAD_BYTES, STREAMS
 
 LONGEST_LANE_TILE = 256
 """Along a row, each lane has tiles of its own up to this length. Longer ones span the lanes."""
+_SEGMENTS_IN_A_RUN = 32
 
 
 class Along(Panel):
@@ -107,9 +110,31 @@ class Along(Panel):
         self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, slot: Index, wanted: int
     ) -> State:
         """The states of `wanted` parts of a row. While it lasts, more parts share the work."""
-        code, rows, target = self.code, self.interleaved, self.frame.target
-        one_load = self.frame.elements_in(target.vector_bytes)
-        wide, stride = map(self.stride, widths.fold_along(fold, elements, one_load, target))
+        frame, rows = self.frame, self.interleaved
+        one_load = frame.elements_in(frame.target.vector_bytes)
+        wide, stride = map(self.stride, widths.fold_along(fold, elements, one_load, frame.target))
+        take = functools.partial(self.take_segments, fold, elements, slot, wide, stride)
+        if fold.tile is None or len(frame.reduced_extents) == 1:
+            return self.halve(fold, take(span), stride * rows, wanted)
+        # Tiles keep rounding errors from mounting up, but tails are taken without them.
+        parts = self.cells(fold.state_dtypes, stride * rows)
+        self.fill(parts, fold.identity, stride * rows)
+        length = ir.minimum(frame.reduced_extents[-1], MAX_RUN) * _SEGMENTS_IN_A_RUN
+        for run in frame.pieces(span, self.code.let("length", length)):
+            self.copy(self.combine(fold, parts, take(run), stride * rows), parts, stride * rows)
+        return self.halve(fold, parts, stride * rows, wanted)
+
+    def take_segments(
+        self,
+        fold: ir.Fold,
+        elements: Sequence[ir.Expr],
+        slot: Index,
+        wide: int,
+        stride: int,
+        span: Span,
+    ) -> State:
+        """The states of `stride` parts of `span`, which is taken `wide` positions at a time."""
+        code, rows = self.code, self.interleaved
         parts = self.cells(fold.state_dtypes, stride * rows)
         self.fill(parts, fold.identity, stride * rows)
         for segment in self.frame.segments(span):
@@ -128,7 +153,7 @@ class Along(Panel):
                 row, k = self.lane_row(slot, lane), plus(first, over(lane, rows))
                 stepped = ir.apply(fold.step, [*row.load(parts, lane), *elements, self.frame.index])
                 row.store(parts, row.evaluate(list(stepped), segment, k), lane)
-        return self.halve(fold, parts, stride * rows, wanted)
+        return parts
 
     def merge_neighbours(self, fold: ir.Fold, parts: State, lanes: int) -> None:
         """Turn a vector of states for each row into one state for each row.

@@ -219,7 +219,6 @@ def _emulated(name, acc, dtype, rows, formats, keep, initial):
         ways = (evolve(acc, rounding=way, seed=None) for way in ("down", "up"))
         low, high = (_emulated(name, way, dtype, rows, formats, keep, initial).low for way in ways)
         return Between(Fraction(low), Fraction(high)) if math.isfinite(low - high) else ANYTHING
-    are_finite = all(np.isfinite(row[keep]).all() for row in rows)
     rows = [[number(x) for x in row.tolist()] for row in rows]
     if dtype is acc.result or name not in ("mean", "norm2"):
         total = emulate(name, acc, rows, formats, keep.tolist(), initial)
@@ -228,8 +227,7 @@ def _emulated(name, acc, dtype, rows, formats, keep, initial):
     else:
         share = Fraction(1, int(keep.sum())) if keep.any() else math.inf
         total = multiply(emulate("sum", acc, rows, formats, keep.tolist()), share)
-    reached = [acc.result, *(() if are_finite else acc.rounded_to)]  # by a NaN
-    if total != total and not all(each.limits.has_nan for each in reached):
+    if total != total and not acc.result.limits.has_nan:
         raise ValueError
     total = total if dtype is acc.result else _in_format(number(total), dtype)
     has_signed_zeros = any("float" in each.name for each in formats)

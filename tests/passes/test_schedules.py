@@ -127,3 +127,18 @@ def test_a_state_too_large_for_the_stack_is_refused():
             .specialize(np.ones((20, 20)))
             .llvm_ir
         )
+
+
+@pytest.mark.parametrize("inner", [2, 3, 7, 31])
+@pytest.mark.parametrize(
+    ("name", "dtype", "bound"), [("var", "float64", 2**-45), ("logsumexp", "float32", 2**-19)]
+)
+def test_many_short_segments_keep_the_error_bound(name, dtype, bound, inner):
+    """Equal terms all round one way, so a long plain sum of them drifts."""
+    for step in np.linspace(0.01, 0.9, 25):
+        x = np.zeros((4096 // inner // 2 * 2, inner + 1), dtype)[:, :inner]
+        x[::2] = step
+        high = float(x[0, 0])
+        exact = high**2 / 4 if name == "var" else np.log(x.size / 2 * (1 + np.exp(high)))
+        got, _ = af.reduce((name, "argmax"), x)  # an index keeps the axes in their order
+        assert abs(float(got) - exact) <= bound * exact

@@ -58,6 +58,8 @@ def rounded(x, dtype, rounding=None, overflow=None):
         es = int(dtype.name.partition("_es")[2] or 2)
         return number(posit_value(round_to_posit(x, dtype.bits, es), dtype.bits, es))
     if x != x:
+        if not limits.has_nan:
+            raise ValueError
         return x
     if "float" not in dtype.name:
         unit, least = Fraction(limits.quantum), Fraction(limits.min)
