@@ -69,11 +69,6 @@ class Across(Panel):
         whole = code.index("whole", self.count // lanes * lanes)
         line = frame.elements_in(CACHE_LINE_BYTES)
 
-        def go_down(row: Row, piece: Span) -> None:
-            held = row.hold(state)
-            row.advance(fold, elements, piece, held)
-            row.assign(state, held)
-
         for piece in frame.pieces(span, length):
             done: Index = 0
             if widths.waits_for_memory(fold, elements, line):
@@ -83,11 +78,13 @@ class Across(Panel):
                 for first, lane in self.whole_vectors(0, done, min(line, lanes)):
                     row = _Unrolled(frame, self.row(first + lane).counters, first + lane)
                     row.ahead = frame.distances(**self.along_the_strips(first, length))
-                    go_down(row, full)
+                    row.advance_in_registers(fold, elements, full, state)
             for first, lane in self.whole_vectors(done, whole, lanes):
-                go_down(self.rolled(first, lane, lanes, piece, length), piece)
+                rolled = self.rolled(first, lane, lanes, piece, length)
+                rolled.advance_in_registers(fold, elements, piece, state)
             for first, lane in self.masked_vectors(whole, self.count, tail):
-                go_down(self.rolled(first, lane, tail, piece, length), piece)
+                rolled = self.rolled(first, lane, tail, piece, length)
+                rolled.advance_in_registers(fold, elements, piece, state)
 
     def along_the_strips(self, first: Index, length: ir.Expr) -> dict[str, ir.Expr]:
         """How far on to prefetch: further along, or from the panel's edge on in the next piece."""

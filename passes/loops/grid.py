@@ -103,9 +103,7 @@ class Grid(Panel):
                 for strip in self.strips():
                     with code.after(partial(stages[1].fill, strip)):
                         for block in self.blocks(stages, strip, lines):
-                            held = block.hold(state)
-                            block.advance(fold, elements, slab, held)
-                            block.assign(state, held)
+                            block.advance_in_registers(fold, elements, slab, state)
 
     def blocks(self, stages: Sequence[_Stage], strip: _Strip, lines: int) -> Iterator[_Block]:
         """Cover a strip with vectors of so many `lines`, in code for each width."""

@@ -157,6 +157,14 @@ class Row(Rows):
         for k in self.rounds(span):
             self.store(state, self.evaluate(stepped, span, k))
 
+    def advance_in_registers(
+        self, fold: ir.Fold, elements: Sequence[ir.Expr], span: Span, state: State
+    ) -> None:
+        """Like `advance`, for a `state` that waits in a panel: it is loaded and stored once."""
+        held = self.hold(state)
+        self.advance(fold, elements, span, held)
+        self.assign(state, held)
+
     def rounds(self, span: Span) -> Iterator[Index]:
         """Loop over each k in `span`."""
         return self.frame.rounds(span.count)

@@ -11,7 +11,13 @@ import numpy as np
 from attrs import evolve
 
 from anyfold import datatype, ir
-from anyfold.datatype.elementary.arithmetic import EXPONENT_BIAS, FRACTION_BITS, LOG_2, polynomial
+from anyfold.datatype.elementary.arithmetic import (
+    EXPONENT_BIAS,
+    FRACTION_BITS,
+    LOG_2,
+    ROUNDER,
+    polynomial,
+)
 from anyfold.datatype.exact import fast_two_sum, two_sum
 from anyfold.dtypes import DataType, float32, float64
 from anyfold.ir.operands import bits_of
@@ -49,10 +55,8 @@ def _split(x: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
     dtype, steps = x.dtype, 1 << _STEP_BITS
     lowest = (2 - EXPONENT_BIAS[dtype] - _MAGNIFICATION) * math.log(2)
     x = ir.where(x < lowest, lowest, x)
-    # Floats this large are whole numbers, so the addition rounds k and leaves it in the low bits.
-    magic = 1.5 * 2 ** FRACTION_BITS[dtype]
-    shifted = ir.multiply_add(x, steps / math.log(2), magic)
-    k, k_bits = shifted - magic, bits_of(shifted)
+    shifted = ir.multiply_add(x, steps / math.log(2), ROUNDER[dtype])
+    k, k_bits = shifted - ROUNDER[dtype], bits_of(shifted)
     high, low = (-part / steps for part in LOG_2[dtype])
     if dtype is float32:  # whose log(2) happens to be good to 28 bits
         r = ir.fma(k, high + low, x)

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyfold.ir.target import Target
+from anyfold.ir.target import CACHE_LINE_BYTES, Target
 from anyfold.runtime import jit, objects, pool, system
 from anyfold.runtime.abi import RAISED, Caller, PackedOutput, PackedPlan, PackedStep
-from anyfold.runtime.routine import CACHE_LINE_BYTES, Routine, Word
+from anyfold.runtime.routine import Routine, Word
 
 
 class Step(NamedTuple):

@@ -20,7 +20,6 @@ from typing import ClassVar, Self, TypeAlias, overload
 from attrs import frozen
 
 WORD_BYTES = 8
-CACHE_LINE_BYTES = 64
 
 Operand: TypeAlias = "Word | int"
 

@@ -22,11 +22,10 @@ from __future__ import annotations
 
 from attrs import frozen
 
-from anyfold.ir.target import Target
+from anyfold.ir.target import CACHE_LINE_BYTES, Target
 from anyfold.runtime import objects, system
 from anyfold.runtime.abi import RAISED, Caller, PackedStep, Watch
 from anyfold.runtime.routine import (
-    CACHE_LINE_BYTES,
     WORD_BYTES,
     Cell,
     Field,

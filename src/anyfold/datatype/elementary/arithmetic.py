@@ -12,6 +12,8 @@ from anyfold.ir.operands import bits_of
 
 FRACTION_BITS = {dtype: layout.mantissa_bits for dtype, layout in NATIVE_LAYOUTS.items()}
 EXPONENT_BIAS = {dtype: layout.bias for dtype, layout in NATIVE_LAYOUTS.items()}
+# Floats this large are whole, so adding one rounds a number and leaves that in the low bits.
+ROUNDER = {dtype: 1.5 * 2**bits for dtype, bits in FRACTION_BITS.items()}
 
 # log(2) in two parts. The first is so short that its product with any exponent is exact.
 LOG_2 = {

@@ -11,6 +11,7 @@ from anyfold.datatype.elementary.arithmetic import (
     EXPONENT_BIAS,
     FRACTION_BITS,
     LOG_2,
+    ROUNDER,
     clamp,
     polynomial,
 )
@@ -29,14 +30,9 @@ class Exponential(NamedTuple):
         return ir.Intrinsic("ldexp", (value, self.k))
 
 
-def _rounder(x: Expr) -> float:
-    """Floats this large are whole, so adding it rounds `x` and leaves that in the low bits."""
-    return float(3 << FRACTION_BITS[x.dtype] - 1)
-
-
 def ldexp(value: Expr, k: Expr) -> Expr:
     """`value * 2^k`, in two steps: a subnormal result's 2^k is not itself a normal float."""
-    biased = bits_of(k + (_rounder(k) + 2 * EXPONENT_BIAS[k.dtype]))
+    biased = bits_of(k + (ROUNDER[k.dtype] + 2 * EXPONENT_BIAS[k.dtype]))
     half = biased >> 1
     for exponent in (half, biased - half):
         value = value * ir.reinterpret(exponent << FRACTION_BITS[k.dtype], k.dtype)
@@ -45,10 +41,10 @@ def ldexp(value: Expr, k: Expr) -> Expr:
 
 def exponential(x: Expr, correction: Expr | None = None) -> Exponential:
     """exp(x + correction) in parts, for a correction far smaller than x."""
-    # At the lower limit both factors in `ldexp` are 0. So the -inf of a masked softmax never
-    # underflows, which is slow on x86.
+    # At the lower limit both factors of the two-step `ldexp` are 0. So there the -inf of a masked
+    # softmax never underflows, which is slow on x86.
     clamped = clamp(x, 2 * EXPONENT_BIAS[x.dtype] * math.log(2))
-    k = ir.multiply_add(clamped, 1 / math.log(2), _rounder(x)) - _rounder(x)
+    k = ir.multiply_add(clamped, 1 / math.log(2), ROUNDER[x.dtype]) - ROUNDER[x.dtype]
     log_2_high, log_2_low = LOG_2[x.dtype]
     r = ir.multiply_add(k, -log_2_high, clamped)
     if correction is None:
