@@ -100,7 +100,7 @@ def test_the_plans_for_old_shapes_are_let_go():
 def test_a_dropped_function_is_freed_with_its_code():
     triple = af.jit(lambda v: v * 3 + 11)
     triple(np.ones(5, "int16"))
-    (kernel,), _ = triple.prepare_call([np.ones(5, "int16")], {}).runner.kept
+    (kernel,), _ = triple.prepare_call(np.ones(5, "int16")).runner.kept
     kernel = weakref.ref(kernel)
     del triple
     kernels.machine_kernel.cache_clear()

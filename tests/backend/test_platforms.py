@@ -9,7 +9,7 @@ import pytest
 import anyfold as af
 from anyfold import ir
 from anyfold.backend.machine import emit
-from anyfold.runtime import launcher, scheduler, shortcuts
+from anyfold.runtime import launcher, recall, scheduler
 from anyfold.runtime.routine import module_text
 from tests.processors import PLATFORMS
 
@@ -49,7 +49,7 @@ def test_kernels_need_no_helper(platform, function, dtype):
 
 @pytest.mark.parametrize("target", PLATFORMS.values(), ids=PLATFORMS)
 def test_the_runtime_compiles_and_sets_the_float_mode(target):
-    routines = [*launcher.write_launcher(target), *shortcuts.write_recall(target)]
+    routines = [*launcher.write_launcher(target), *recall.write_recall(target)]
     routines += scheduler.Scheduler(target).routines()
     assembly = emit(module_text(*routines), target, assembly=True, optimize=False).lower()
     assert (b"fpcr" if target.is_arm else b"ldmxcsr") in assembly

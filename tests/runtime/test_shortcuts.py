@@ -1,4 +1,5 @@
 import gc
+import pickle
 import sys
 import weakref
 from collections import namedtuple
@@ -25,8 +26,8 @@ class Holder:
 
 
 def arrays_in(value):
-    if isinstance(value, Holder | dict):
-        value = (value.content,) if isinstance(value, Holder) else tuple(value.values())
+    if isinstance(value, Holder):
+        value = (value.content,)
     if isinstance(value, tuple):
         return [array for part in value for array in arrays_in(part)]
     return [value] if isinstance(value, np.ndarray) else []
@@ -36,9 +37,9 @@ def numbering(find=arrays_in):
     """Shortcuts whose calls give the number of the miss that planned them."""
     misses = iter(range(10**6))
 
-    def prepare(*args):
+    def prepare(*args, **keywords):
         number = next(misses)
-        return Call(Runner(pack([]), None, lambda: number), find(args))
+        return Call(Runner(pack([]), None, lambda: number), find((*args, *keywords.values())))
 
     return Shortcuts(prepare, Holder, ["content"])
 
@@ -47,26 +48,51 @@ def distinct_arguments():
     grid = np.zeros((4, 4))
     arrays = [grid, grid.T, grid[:3], grid[None], grid[::-1], grid.view("int64"), np.zeros(())]
     numbers = [0, 1, True, 1.0, -1, -2, int("1000"), *HUGE, None, "a", "b"]
-    nests = [(), (1,), ((1,),), (1, 2), Pair(1, 2), ((1,), 2), {}, {"a": 1}, {"b": 1}, {"a": 2}]
-    held = [Holder(grid), Holder(grid.T), (grid,), {"a": grid}, np.zeros((1,) * 64)]
+    nests = [(), (1,), ((1,),), (1, 2), Pair(1, 2), ((1,), 2)]
+    held = [Holder(grid), Holder(grid.T), (grid,), np.zeros((1,) * 64)]
     return [*((x,) for x in (*arrays, *numbers, *nests, *held)), (), (1, 2), (grid, grid)]
 
 
 def test_calls_share_a_plan_if_and_only_if_they_are_alike():
-    call, expected = numbering().call, list(range(len(distinct_arguments())))
+    call, expected = numbering().builtin, list(range(len(distinct_arguments())))
     for _ in range(2):
         assert [call(*args) for args in distinct_arguments()] == expected
 
 
+def test_keywords_are_told_apart_by_name_value_and_order():
+    call = numbering().builtin
+    for _ in range(2):
+        numbers = call(a=1), call(b=1), call(a=2), call("a", 1), call(a=1, b=1), call(b=1, a=1)
+        assert numbers == (0, 1, 2, 3, 4, 5)
+
+
+def test_one_array_under_two_keywords_does_not_fix_their_order():
+    a, b = np.arange(4.0).reshape(2, 2), np.eye(2)[::-1].copy()
+    for first, second in ((a, a), (a, b), (b, a)):
+        np.testing.assert_array_equal(af.matmul(b=second, a=first), first @ second)
+
+
+def test_calls_that_share_a_bucket_are_all_remembered():
+    call, numbers = numbering().builtin, list(range(shortcuts.CAPACITY))
+    assert list(map(call, numbers)) == list(map(call, numbers)) == numbers
+
+
+def test_an_array_function_looks_like_any_other():
+    assert af.sum.__qualname__ == "sum" and af.sum.__doc__.startswith("The sum.")
+    assert all(pickle.loads(pickle.dumps(each)) is each for each in (af.sum, af.cast))
+    with pytest.raises(TypeError, match=r"sum\(\) missing"):
+        af.sum()
+
+
 def test_a_hit_runs_on_its_own_arrays():
-    def prepare(_, options):
+    def prepare(_, into):
         runner = Runner(pack([Step(kernel("count"), [0, 0], 2, 1)]), None, lambda: None)
-        return Call(runner, arrays_in(options))
+        return Call(runner, arrays_in(into))
 
     table = Shortcuts(prepare, Holder, ["content"])
     counts = np.zeros((3, 2), np.int64)
     for row in (0, 1, 1, 2, 2, 2):
-        table.call("count", {"into": Holder(counts[row])})
+        table.builtin("count", into=Holder(counts[row]))
     assert len(table) == 1 and counts.tolist() == [[1, 1], [2, 2], [3, 3]]
 
 
@@ -76,7 +102,7 @@ def test_a_hit_may_reorder_its_arrays_and_add_numbers():
 
     table = Shortcuts(prepare, Holder, ["content"])
     for a, number, b in [(1, 7, 2), (3, 7, 4), (5, 8, 6)]:
-        assert table.call(np.array(a), number, np.array(b)) == [b, number, a, b]
+        assert table.builtin(np.array(a), number, np.array(b)) == [b, number, a, b]
     assert len(table) == 2
 
 
@@ -117,16 +143,16 @@ X = np.zeros(3)
         ((X, np.array(1)), lambda args: [X]),
         ((np.array(1),), lambda args: [args[0].copy()]),
         ((Viewer(),), lambda args: [np.asarray(args[0])]),
-        (({"a": X, "b": X},), arrays_in),
+        (({"a": X},), arrays_in),
     ],
 )
 def test_calls_that_the_key_does_not_decide_are_not_remembered(args, find):
     table = numbering(find)
-    assert [table.call(*args), table.call(*args), len(table)] == [0, 1, 0]
+    assert [table.builtin(*args), table.builtin(*args), len(table)] == [0, 1, 0]
 
 
 def test_other_values_and_errors_pass_through():
-    call = Shortcuts(lambda x: 1 / x, Holder, ["content"]).call
+    call = Shortcuts(lambda x: 1 / x, Holder, ["content"]).builtin
     assert call(4) == 0.25
     with pytest.raises(ZeroDivisionError):
         call(0)
@@ -138,7 +164,7 @@ def test_the_table_is_bounded_and_follows_the_registry(monkeypatch):
     monkeypatch.setattr(shortcuts, "CAPACITY", 10)
     table = numbering()
     for number in range(25):
-        table.call(number)
+        table.builtin(number)
     assert 0 < len(table) <= 10
     datatype.revisions.announce_change()
     assert len(table) == 0

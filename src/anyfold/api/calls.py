@@ -13,7 +13,7 @@ from anyfold import ir, ops
 from anyfold.api.dask import is_dask, unmasked
 from anyfold.api.outputs import deliver, formats_of
 from anyfold.api.parameters import Signature, trace
-from anyfold.api.specialiser import Specialiser, with_shortcuts
+from anyfold.api.specialiser import Specialiser
 from anyfold.ops.reductions import Axis, Reduction
 from anyfold.runtime.shortcuts import Call
 
@@ -43,13 +43,11 @@ def _options(build: Build, names: tuple[str, ...], /, **settings: Any) -> Any:
     )
 
 
-@with_shortcuts
-def call_reduction(reduction: Reduction, x: Any, axis: Axis, options: Any) -> Any:
+def call_reduction(reduction: Reduction, x: Any, axis: Axis, options: Any) -> Call | ir.Expr:
     return _prepare_reduction(ops.reduce, {"x": x}, options, reduction=reduction, axis=axis)
 
 
-@with_shortcuts
-def call_product(build: Build, a: Any, b: Any, options: Any) -> Any:
+def call_product(build: Build, a: Any, b: Any, options: Any) -> Call | ir.Expr:
     return _prepare_reduction(build, {"a": a, "b": b}, options)
 
 
@@ -72,7 +70,7 @@ def prepare(build: Build, operands: Mapping[str, Any], **settings: Any) -> Call 
 
 def _prepare_reduction(
     build: Build, data: dict[str, Any], options: dict[str, Any], **settings: Any
-) -> Any:
+) -> Call | ir.Expr:
     """Like `prepare`, for `data` that may be masked, and with the `options` that the user gave."""
     operands, masks = {}, []
     for name, value in data.items():

@@ -12,7 +12,7 @@ from anyfold.api.calls import prepare
 from anyfold.api.dask import is_dask
 from anyfold.api.jit import jit
 from anyfold.api.operands import as_operand, codes_of, format_of, is_array
-from anyfold.api.specialiser import with_shortcuts
+from anyfold.api.specialiser import array_function
 from anyfold.api.tensor import values_of
 from anyfold.dtypes import DTypeLike
 from anyfold.formats import Block
@@ -20,6 +20,7 @@ from anyfold.formats import Block
 _quantise = jit(ops.cast)
 
 
+@array_function
 def cast(
     x: Any,
     dtype: DTypeLike,
@@ -36,20 +37,6 @@ def cast(
     Only stochastic rounding reads `seed`. A block format computes its scales from `x`, unless
     `scales` and `tensor_scale` give them.
     """
-    return _cast(x, dtype, rounding, overflow, seed, scales, tensor_scale, packing)
-
-
-@with_shortcuts
-def _cast(
-    x: Any,
-    dtype: DTypeLike,
-    rounding: str | None,
-    overflow: str | None,
-    seed: int | None,
-    scales: Any,
-    tensor_scale: Any,
-    packing: str | None,
-) -> Any:
     to = dtype if isinstance(dtype, ir.Type) else dtypes.dtype(dtype)  # a TypeVar, in IR
     if not isinstance(seed, numbers.Integral | ir.Expr | None) and not is_array(seed):
         raise TypeError(f"seed= is an integer, not {seed!r:.60}")
@@ -62,7 +49,7 @@ def _cast(
             scales = _scale_values(scales, to)
         x = x if isinstance(x, ir.Expr) or is_dask(x) else as_operand(x)
         given = {"seed": key, "scales": scales, "tensor_scale": tensor_scale}
-        return _quantise.prepare_call((x, to), {"packing": packing, **mode, **given})
+        return _quantise.prepare_call(x, to, packing=packing, **mode, **given)
     return prepare(ops.cast, {"x": x, "seed": key}, dtype=to, **mode)
 
 

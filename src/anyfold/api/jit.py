@@ -35,6 +35,8 @@ class Compiled(Specialiser):
     Called on IR, it builds IR, so that programs can use each other.
     """
 
+    __slots__ = ("__call__",)  # each has its own builtin, with no Python method in between
+    __call__: Callable[..., Any]
     __name__: str
 
     def __init__(
@@ -48,19 +50,16 @@ class Compiled(Specialiser):
         self.__name__ = getattr(function, "__name__", type(function).__name__)
         super().__init__(self.__name__, self._trace, target, passes)
         self._options: dict[str, Any] = {"target": target, "passes": self._passes}
-        self._function, self._signature = function, inspect.signature(function)
-        parameters = self._signature.parameters.values()
+        self._function, self.__signature__ = function, inspect.signature(function)
+        parameters = self.__signature__.parameters.values()
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._static = frozenset([static] if isinstance(static, str) else static)
-        if unknown := self._static - self._signature.parameters.keys():
+        if unknown := self._static - self.__signature__.parameters.keys():
             raise ValueError(f"{self.__name__} has no parameter {min(unknown)!r} to make static")
         self._static_places = {*self._static, *map(self._place, self._static)}
-        self._call = with_shortcuts(self.prepare_call, self._has_static_array)
+        self.__call__ = with_shortcuts(self.prepare_call, self._has_static_array)
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        return self._call(args, keywords)
-
-    def prepare_call(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def prepare_call(self, /, *args: Any, **keywords: Any) -> Any:
         """The Call for these arguments; or, for IR, the function's value."""
         if (split := self._split(args, keywords)) is None:
             return self._function(*args, **keywords)
@@ -74,7 +73,7 @@ class Compiled(Specialiser):
         return Kernel(self, self.program(split[0], arguments), arguments)
 
     def __repr__(self) -> str:
-        return f"<Compiled {self.__name__}({', '.join(self._signature.parameters)})>"
+        return f"<Compiled {self.__name__}({', '.join(self.__signature__.parameters)})>"
 
     def __reduce__(self) -> Any:
         """By name if it decorates a module's function, which then has no name of its own."""

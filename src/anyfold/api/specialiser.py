@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from anyfold import datatype, dtypes, ir
 from anyfold.api.arguments import describe, geometries
@@ -22,6 +23,8 @@ from anyfold.passes.pipeline import Pass
 from anyfold.runtime.dispatch import Dispatcher
 from anyfold.runtime.launcher import Runner
 from anyfold.runtime.shortcuts import Call, Shortcuts
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PLANS_KEPT = 1024
 _NESTS = tuple, list, dict
@@ -102,30 +105,39 @@ def then(runner: Callable[..., Any], function: Callable[[Any], Any]) -> Callable
     return lambda *arrays: function(runner(*arrays))
 
 
-def _has_out(*args: Any) -> bool:
+def _has_out(args: Sequence[Any], keywords: dict[str, Any]) -> bool:
     """The caller's own `out` is the result, and must not be converted."""
-    return type(args[-1]) is dict and "out" in args[-1]
+    return "out" in keywords
 
 
 def with_shortcuts(
-    prepare: Callable[..., Any], needs_originals: Callable[..., bool] = _has_out
+    prepare: Callable[..., Any], needs_originals: Callable[..., bool] = _has_out, **shown: str
 ) -> Callable[..., Any]:
-    """A function that runs the Call that `prepare` gives, and skips it for like arguments.
+    """A builtin that runs the Call that `prepare` gives, and skips it for like arguments.
 
     Shortcuts know only NumPy's arrays and Tensors. With other libraries' arrays, the call is made
     again on views of them, unless it `needs_originals`.
     """
 
-    def prepare_or_adopt(*args: Any) -> Any:
+    @functools.wraps(prepare)
+    def prepare_or_adopt(*args: Any, **keywords: Any) -> Any:
         foreign: list[Any] = []
-        adopted = args if needs_originals(*args) else adopt(args, foreign)
+        adopted = args if needs_originals(args, keywords) else adopt(args, foreign)
         if not foreign:
-            return prepare(*args)
-        result = call(*adopted)
+            return prepare(*args, **keywords)
+        result = call(*adopted, **keywords)
         return _all_to_torch(result) if any(map(is_torch, foreign)) else result
 
-    call = Shortcuts(prepare_or_adopt, Tensor, ("argument", "arrays")).call
+    call = Shortcuts(prepare_or_adopt, Tensor, ("argument", "arrays"), **shown).builtin
     return call
+
+
+def array_function(prepare: _Function) -> _Function:
+    """`with_shortcuts(prepare)`, under the name, signature and docstring of `prepare`."""
+    params = inspect.signature(prepare).parameters.values()
+    bare = inspect.Signature([param.replace(annotation=param.empty) for param in params])
+    name, text = prepare.__name__, inspect.cleandoc(prepare.__doc__ or "")
+    return cast(_Function, with_shortcuts(prepare, name=name, doc=f"{name}{bare}\n--\n\n{text}"))
 
 
 def _all_to_torch(result: Any) -> Any:

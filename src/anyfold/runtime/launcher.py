@@ -105,7 +105,7 @@ def library() -> jit.Library:
 
 @functools.cache
 def _launch() -> Callable[..., Any]:
-    return objects.builtin("launch", library()["launch"])
+    return objects.define("launch", library()["launch"]).builtin()
 
 
 def write_launcher(target: Target) -> list[Routine]:
@@ -114,8 +114,8 @@ def write_launcher(target: Target) -> list[Routine]:
 
 def _write_launch() -> Routine:
     """The builtin `launch(runner, *arrays)`."""
-    code = Routine("launch", 3)
-    _, arguments, count = code.arguments
+    code = Routine("launch", 4)
+    _, arguments, count, _ = code.arguments
     with code.count(1, count) as index:
         types = objects.Object(arguments[index].get()).type.get(), code.symbol("PyArray_Type")
         with code.when(code.call("PyType_IsSubtype", *types, returns=system.C_INT).equals(0)):
@@ -133,7 +133,7 @@ def _write_execute(target: Target) -> Routine:
     def field(name: str) -> Word:
         return objects.item(runner, Runner._fields.index(name))
 
-    plan = PackedPlan(code.call("PyBytes_AsString", field("packed")))
+    plan = PackedPlan(objects.contents(field("packed")))
     output_count = plan.outputs.get()
     buffers = code.allocate_here(count + output_count + 1)
     outputs, scalars = code.allocate_here(output_count), code.allocate_here(output_count)

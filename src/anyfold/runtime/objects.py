@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +11,23 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from anyfold.runtime.routine import WORD_BYTES, Field, Operand, Record, Routine, Word
 
-_METH_FASTCALL = 0x80
+_FASTCALL_WITH_KEYWORDS = 0x82
 _NUMPY_API = {"PyArray_Type": 2, "PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 
 
 class Object(Record):
     words = object.__basicsize__ // WORD_BYTES - 1  # the header ends with the type
     type = Field()
+
+
+class Sized(Object):
+    """A tuple, a list or bytes."""
+
+    length = Field()
+
+
+class List(Sized):
+    items = Field()
 
 
 class Array(Object):
@@ -50,7 +61,9 @@ def keep_forever(value: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
-class _PyMethodDef(ctypes.Structure):
+class Definition(ctypes.Structure):
+    """A PyMethodDef. Its C `function(self, arguments, count, keywords)` returns null to raise."""
+
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("function", ctypes.c_void_p),
@@ -58,15 +71,20 @@ class _PyMethodDef(ctypes.Structure):
         ("doc", ctypes.c_char_p),
     )
 
+    def builtin(self, owner: object = None, module: str | None = None) -> Callable[..., Any]:
+        """A builtin whose `function` gets `owner` for its self."""
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
+        make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+        function: Callable[..., Any] = make(ctypes.addressof(self), owner, module)
+        return function
 
-def builtin(name: str, address: int) -> Callable[..., Any]:
-    """The C function `f(self, arguments, count)`, which returns null to raise, as a builtin."""
-    definition = _PyMethodDef(name.encode(), address, _METH_FASTCALL, None)
+
+@functools.cache
+def define(name: str, address: int, doc: str = "") -> Definition:
+    """It is never freed, because builtins read theirs even as they are collected."""
+    definition = Definition(name.encode(), address, _FASTCALL_WITH_KEYWORDS, doc.encode())
     keep_forever(definition)
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
-    make_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    function: Callable[..., Any] = make_builtin(ctypes.addressof(definition), None, None)
-    return function
+    return definition
 
 
 def hold(value: Word) -> Word:
@@ -81,18 +99,38 @@ def release(value: Word) -> None:
 
 def item(values: Word, index: Operand) -> Word:
     """An item of a tuple, borrowed."""
-    return values.routine.call("PyTuple_GetItem", values, index)
+    return (values + tuple.__basicsize__)[index].get()
 
 
-def call_with(function: Word, first: Word, others: Word, count: Word) -> Word:
-    """`function(first, *others[:count])`. It takes over `first`, which is null after an error."""
+def contents(data: Word) -> Word:
+    """The address of what is in a `bytes`."""
+    return data + (bytes.__basicsize__ - 1)  # which counts a final zero
+
+
+def keyword_count(keywords: Word) -> Word:
+    """How many names a call has in `keywords`, a tuple or null."""
+    count = keywords.routine.variable(0)
+    with keywords.routine.when(keywords):
+        count.set(Sized(keywords).length.get())
+    return count.get()
+
+
+def call_with(
+    function: Word, first: Word, others: Word, count: Word, keywords: Word | None = None
+) -> Word:
+    """`function(first, *others[:count])`. It takes over `first`, which is null after an error.
+
+    The values of any `keywords` follow in `others`.
+    """
     code = function.routine
     result = code.variable(0)
     with code.when(first):
-        arguments = code.allocate_here(count + 1)
+        given = count if keywords is None else count + keyword_count(keywords)
+        arguments = code.allocate_here(given + 1)
         arguments[0].set(first)
-        code.call("memcpy", arguments[1].address, others, count * WORD_BYTES)
-        result.set(code.call("PyObject_Vectorcall", function, arguments, count + 1, 0))
+        code.call("memcpy", arguments[1].address, others, given * WORD_BYTES)
+        names = 0 if keywords is None else keywords
+        result.set(code.call("PyObject_Vectorcall", function, arguments, count + 1, names))
         release(first)
     return result.get()
 
