@@ -214,8 +214,11 @@ class Generator(ir.StmtFunctor):
         return self.code.permute(self.code.as_vector(self(node.value)), node.indices, register)
 
     def visit_binary(self, node: ir.Binary) -> Value:
-        shuffled = widening.into_high_halves(self.code, node, self, self.target)
-        return shuffled or arithmetic.binary(self.code, node, self(node.a), self(node.b))
+        return (
+            widening.into_high_halves(self.code, node, self, self.target)
+            or widening.add_in_multiplier(self.code, node, self, self.target)
+            or arithmetic.binary(self.code, node, self(node.a), self(node.b))
+        )
 
     def visit_intrinsic(self, node: ir.Intrinsic) -> Value:
         return arithmetic.intrinsic(self.code, node, [self(arg) for arg in node.args])

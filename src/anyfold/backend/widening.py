@@ -1,7 +1,4 @@
-"""Moving loaded integers into the high halves of lanes twice as wide, as decoding bfloat16 does.
-
-One shuffle does what an extension and a shift would. LLVM does not find it by itself.
-"""
+"""Quicker ways to widen what was loaded, which LLVM does not find by itself."""
 
 from __future__ import annotations
 
@@ -9,8 +6,17 @@ from collections.abc import Callable
 
 from llvmlite import ir as ll
 
-from anyfold import ir
-from anyfold.backend.builder import I8, Builder, Value, constants, llvm_type, vector_of
+from anyfold import dtypes, ir
+from anyfold.backend.builder import (
+    I8,
+    I64,
+    Builder,
+    Value,
+    constant,
+    constants,
+    llvm_type,
+    vector_of,
+)
 
 _ZERO_BYTE = 0x80  # as the index of a byte shuffle
 
@@ -18,7 +24,10 @@ _ZERO_BYTE = 0x80  # as the index of a byte shuffle
 def into_high_halves(
     code: Builder, node: ir.Binary, emit: Callable[[ir.Expr], Value], target: ir.Target
 ) -> Value | None:
-    """The value of `node`, if it is such a shift of whole registers, on a processor that gains."""
+    """The value of `node`, if it moves integers into the high halves of lanes twice as wide.
+
+    Decoding bfloat16 does that. One shuffle then serves for an extension and a shift.
+    """
     match node:
         case ir.ShiftLeft(ir.Cast(wide, narrow), ir.Broadcast(ir.IntImm(_, places))):
             is_exact = narrow.dtype.is_integer and 2 * narrow.dtype.bits == 2 * places == wide.bits
@@ -44,3 +53,29 @@ def _spread(code: Builder, part: Value, size: int) -> Value:
     twice = code.bitcast(code.concatenate([part, part]), vector_of(I8, 32))
     order = [k for at in range(0, 16, size) for k in (*[_ZERO_BYTE] * size, *range(at, at + size))]
     return code.intrinsic("x86.avx2.pshuf.b", twice.type, [twice, constants(I8, tuple(order))])
+
+
+def add_in_multiplier(
+    code: Builder, node: ir.Binary, emit: Callable[[ir.Expr], Value], target: ir.Target
+) -> Value | None:
+    """The value of `node`, if it adds loaded float32s, or their products, to float64s.
+
+    AMD's processors convert in the units that add, while those that multiply have little to do.
+    `term * 1 + total` gives the same bits there, provided that LLVM cannot see the 1.
+    """
+    match node:
+        case ir.Add(total, ir.Cast(dtypes.float64, ir.Mul(a, b)) as term):
+            factors = [a, b]
+        case ir.Add(total, ir.Cast(dtypes.float64, a) as term):
+            factors = [a]
+        case _:
+            return None
+    gains = target.cpu.startswith("znver") and target.has_fma and node.lanes > 1
+    if not gains or a.dtype is not dtypes.float32:
+        return None
+    if not all(isinstance(emit(factor), ll.LoadInstr) for factor in factors):
+        return None
+    with code.goto_entry_block():
+        bits = code.conceal(code.bitcast(constant(ll.DoubleType(), 1), I64))
+        one = code.splat(code.bitcast(bits, ll.DoubleType()), node.lanes)
+    return code.elementwise("fma", emit(term), one, emit(total))
