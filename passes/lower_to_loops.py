@@ -155,8 +155,7 @@ class _Kernel:
     def write_results(self, rows: Rows, results: Sequence[ir.Expr]) -> None:
         frame, per_row = self.frame, self.nest.row_results
         if per_row:
-            lanes = widths.modest_lanes(frame.target)
-            for row in rows.each_real(lanes) if isinstance(rows, Panel) else rows.each(()):
+            for row in rows.each_real(rows.lanes) if isinstance(rows, Panel) else rows.each(()):
                 for result, value in enumerate(row.evaluate(results[:per_row])):
                     frame.write(result, row.counters, value)
         if results[per_row:]:
@@ -197,7 +196,7 @@ class _Kernel:
         """Loop over rows that have several chunks. Along them they are few, so scalars will do."""
         if self.schedule is Schedule.ALONG:
             return map(panel.row, self.frame.rounds(ir.as_expr(panel.count)))
-        return panel.each_real(widths.modest_lanes(self.frame.target))
+        return panel.each_real(panel.lanes)
 
     def partials(
         self, state: State, task: ir.Expr, row: Row

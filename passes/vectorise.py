@@ -21,6 +21,9 @@ from anyfold.ir.writer import Index, Writer, over, plus, times
 from anyfold.passes.layout import SHORT
 from anyfold.passes.stepped_loads import load_in_steps
 
+# With no loop, a gather can fill a register. Through the stack, it must wait for its stores.
+_MOST_UNROLLED_LANES = 16
+
 
 def vectorise(procedure: ir.Procedure) -> ir.Procedure:
     """`procedure` with no Lanes loop left."""
@@ -322,13 +325,19 @@ class _WidenStatements(ir.StmtFunctor):
         else:
             code.store(node.pointer, found[0], value, self.loop.active)
 
-    def one_by_one(self, offset: ir.Expr) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+    def one_by_one(self, offset: ir.Expr) -> Iterator[tuple[Index, ir.Expr]]:
         """Loop over the active lanes in scalar code, giving each with its `offset`."""
+        for lane in self.active_lanes():
+            yield lane, ir.bind(offset, {self.loop.var: ir.as_expr(lane)})
+
+    def active_lanes(self) -> Iterator[Index]:
         count, active = self.loop.count, self.loop.active
+        if active is None and count <= _MOST_UNROLLED_LANES:
+            yield from range(count)
+            return
         unrolled = math.gcd(count, 4) if active is None else 1
         with self.code.loop("lane", 0, count if active is None else active, unrolled) as first:
-            for lane in (ir.as_expr(plus(first, k)) for k in range(unrolled)):
-                yield lane, ir.bind(offset, {self.loop.var: lane})
+            yield from (plus(first, k) for k in range(unrolled))
 
 
 def _elements_reached(elements: list[int], active: ir.Expr, each: int) -> ir.Expr | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from anyfold import ir
+from anyfold.ir.counts import ceil_power_of_two
 from anyfold.ir.writer import Index, plus, times
 from anyfold.passes.contents import outside_folds
 from anyfold.passes.loops import widths
@@ -21,19 +22,20 @@ class Panel(Rows):
     def __init__(self, frame: Frame, counters: Sequence[Index], count: Index, widest: int) -> None:
         super().__init__(frame)
         self.counters, self.count, self.widest = counters, count, widest
-        self.capacity = max(widest, widths.modest_lanes(frame.target))
+        self.lanes = widths.modest_lanes(frame.target)  # for work that is done once a row
+        self.capacity = max(widest, self.lanes)
+        if isinstance(count, int):
+            self.lanes = min(self.lanes, ceil_power_of_two(count))
 
     def row(self, slot: Index) -> Row:
         return Row(self.frame, [*self.counters[:-1], plus(self.counters[-1], slot)], slot)
 
     def each(self, values: Sequence[ir.Expr]) -> Iterator[Row]:
-        lanes = widths.modest_lanes(self.frame.target)
         if self.may_stray(values):
-            code = self.code
-            with code.loop("vector", 0, self.count, lanes) as first, code.lanes(lanes) as lane:
+            for first, lane in self.whole_vectors(0, self.count, self.lanes):
                 yield self.row(plus(first, lane))
         else:
-            yield from self.each_real(lanes)
+            yield from self.each_real(self.lanes)
 
     def may_stray(self, values: Sequence[ir.Expr]) -> bool:
         """Whether `values` have no effects and need nothing but cells, which are padded."""
@@ -59,15 +61,25 @@ class Panel(Rows):
     def whole_vectors(
         self, start: Index, stop: Index, stride: int, rows: int = 1
     ) -> Iterator[tuple[Index, Index]]:
-        code = self.code
-        with code.loop("vector", start, stop, stride) as first, code.lanes(stride * rows) as lane:
-            yield first, lane
+        for first in self.starts(start, stop, stride):
+            with self.code.lanes(stride * rows) as lane:
+                yield first, lane
 
     def masked_vectors(
         self, start: Index, stop: Index, stride: int, rows: int = 1
     ) -> Iterator[tuple[Index, Index]]:
         code = self.code
-        with code.loop("vector", start, stop, stride) as first:
-            active = code.let("active", ir.as_expr(times(ir.minimum(stop - first, stride), rows)))
+        for first in self.starts(start, stop, stride):
+            active = code.let(
+                "active", ir.as_expr(times(ir.minimum(ir.as_expr(stop - first), stride), rows))
+            )
             with code.lanes(stride * rows, active) as lane:
                 yield first, lane
+
+    def starts(self, start: Index, stop: Index, stride: int) -> Iterator[Index]:
+        """Where each vector begins. With no loop around a lone one, its cells can be registers."""
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= stride:
+            yield from range(start, stop, stride)
+        else:
+            with self.code.loop("vector", start, stop, stride) as first:
+                yield first

@@ -65,6 +65,11 @@ def constant(type_: LLVMType, number: float) -> Value:
     return _Literal(type_, text if element is type_ else f"splat ({element} {text})")
 
 
+def poison(type_: LLVMType) -> Value:
+    """A value for lanes that are never used."""
+    return _Literal(type_, "poison")
+
+
 _integer = functools.lru_cache(maxsize=1024)(ll.Constant)  # each keeps its text
 
 

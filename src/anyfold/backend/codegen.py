@@ -28,6 +28,7 @@ from anyfold.backend.builder import (
     llvm_type,
 )
 from anyfold.backend.polling import Poller
+from anyfold.backend.stack import Room
 from anyfold.backend.streams import Parts, streams_of
 from anyfold.dtypes import DataType, Kind
 from anyfold.ir.writer import Index
@@ -64,6 +65,7 @@ class Generator(ir.StmtFunctor):
         self.externs: dict[ir.Extern, str] = {}
         self.words_used = 0
         self.stack_bytes = 0
+        self.rooms: dict[ir.Var, Room] = {}
         self.arrays: set[ir.Var] = set()  # the pointers that are not to the stack
         self.rebased: dict[ir.Node, tuple[Value, ...]] = {}  # a stream's base, then its offsets
 
@@ -108,14 +110,14 @@ class Generator(ir.StmtFunctor):
         self.remember(node.var, self(node.value))
 
     def visit_allocate(self, node: ir.Allocate) -> None:
-        element = llvm_type(dtypes.uint8 if node.of.is_bool else node.of)
         self.stack_bytes += node.count * node.of.itemsize
         if self.stack_bytes > MAX_STACK_BYTES:
             raise ValueError(
                 f"this program's reductions would keep over {MAX_STACK_BYTES >> 20} MiB of state "
                 "on the stack; use fewer at once, or smaller states"
             )
-        self.remember(node.var, self.code.stack(element, node.count, self.target.vector_bytes))
+        self.rooms[node.var] = room = Room(self.code, node, self.target)
+        self.remember(node.var, room.address)
 
     def visit_for(self, node: ir.For) -> None:
         """LLVM would spend a quarter of its time studying counters, so it sees only a stream's."""
@@ -172,20 +174,20 @@ class Generator(ir.StmtFunctor):
         return functools.reduce(self.advance, offsets, base), active
 
     def visit_load(self, node: ir.Load) -> Value:
+        if (room := self.rooms.get(node.pointer)) and room.is_awkward(node.offset, node):
+            return room.load(node.offset.value, node.count)
         address, active = self.address(node)
-        if node.pointer not in self.arrays:
-            return memory.load_in_pieces(self.code, address, node.of, node.count, self.target)
-        if node.ahead is not None:
+        if node.ahead is not None and room is None:
             later = self.advance(address, node.ahead)
             memory.prefetch(self.code, later, node.count * node.of.itemsize)
         return memory.load(self.code, address, node.of, node.count, active, self.target)
 
     def visit_store(self, node: ir.Store) -> None:
+        if (room := self.rooms.get(node.pointer)) and room.is_awkward(node.offset, node.value):
+            room.store(node.offset.value, self(node.value))
+            return
         (address, active), dtype, value = self.address(node), node.value.dtype, self(node.value)
-        if node.pointer not in self.arrays:
-            memory.store_in_pieces(self.code, address, dtype, value, self.target)
-        else:
-            memory.store(self.code, address, dtype, value, active, self.target)
+        memory.store(self.code, address, dtype, value, active, self.target)
 
     def visit_first_lanes(self, node: ir.FirstLanes) -> Value:
         return memory.first_lanes(self.code, node.count, self(node.active), self.target)

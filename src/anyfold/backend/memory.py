@@ -70,28 +70,6 @@ def prefetch(code: Builder, address: Value, size: int) -> None:
         code.intrinsic("prefetch", ll.VoidType(), args, [POINTER])
 
 
-def _pieces(code: Builder, address: Value, dtype: DataType, count: int) -> tuple[int, list[Value]]:
-    """LLVM carries a vector round a loop lane by lane unless its length is a power of two."""
-    lanes = count & -count if count % 4 == 0 else count
-    return lanes, [code.at(address, k * dtype.itemsize) for k in range(0, count, lanes)]
-
-
-def load_in_pieces(
-    code: Builder, address: Value, dtype: DataType, count: int, target: ir.Target
-) -> Value:
-    """A load from the stack, such that what it loads can stay in vector registers."""
-    lanes, places = _pieces(code, address, dtype, count)
-    return code.concatenate([load(code, place, dtype, lanes, None, target) for place in places])
-
-
-def store_in_pieces(
-    code: Builder, address: Value, dtype: DataType, value: Value, target: ir.Target
-) -> None:
-    lanes, places = _pieces(code, address, dtype, lanes_of(value))
-    for k, place in enumerate(places):
-        store(code, place, dtype, code.resize(value, lanes, k * lanes), None, target)
-
-
 def _overlapping_loads(code: Builder, address: Value, vector: LLVMType, itemsize: int) -> Value:
     """A vector of an odd length, from its two ends. LLVM would load a piece for each set bit."""
     count, half = vector.count, ceil_power_of_two(vector.count) // 2
