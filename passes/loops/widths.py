@@ -140,8 +140,18 @@ def fold_along(
     whole = fold_lanes(fold, elements, target)
     if 0 < fold.tile_length <= _OVERLAPPING_TILE:
         whole = max(whole // 2, min(one_load, whole))
+    elif target.vector_bytes < 64 and whole < 4 * one_load and _only_widens(fold, elements):
+        whole *= 2  # each addition would wait for the last
     tail = max(_tail_lanes(fold, elements, target), min(one_load, whole))
     return Cover(max(whole, tail), tail)
+
+
+def _only_widens(fold: ir.Fold, elements: Sequence[ir.Expr]) -> bool:
+    """Whether a step is one conversion and one operation on a float."""
+    steps = [operations(computed) for _, computed in innermost(fold, elements)]
+    return all(
+        len(step) == 2 and isinstance(step[0], ir.Cast) and step[1].dtype.is_float for step in steps
+    )
 
 
 def map_along(values: Sequence[ir.Expr], target: ir.Target) -> Cover:

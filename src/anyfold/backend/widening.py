@@ -60,7 +60,7 @@ def add_in_multiplier(
 ) -> Value | None:
     """The value of `node`, if it adds loaded float32s, or their products, to float64s.
 
-    AMD's processors convert in the units that add, while those that multiply have little to do.
+    Many x86 processors convert in the units that add, while those that multiply have little to do.
     `term * 1 + total` gives the same bits there, provided that LLVM cannot see the 1.
     """
     match node:
@@ -70,7 +70,7 @@ def add_in_multiplier(
             factors = [a]
         case _:
             return None
-    gains = target.cpu.startswith("znver") and target.has_fma and node.lanes > 1
+    gains = target.is_x86 and target.has_fma and node.lanes > 1
     if not gains or a.dtype is not dtypes.float32:
         return None
     if not all(isinstance(emit(factor), ll.LoadInstr) for factor in factors):
