@@ -15,6 +15,7 @@ from anyfold.backend.builder import (
     constant,
     constants,
     llvm_type,
+    once_a_block,
     vector_of,
 )
 
@@ -76,6 +77,11 @@ def add_in_multiplier(
     if not all(isinstance(emit(factor), ll.LoadInstr) for factor in factors):
         return None
     with code.goto_entry_block():
-        bits = code.conceal(code.bitcast(constant(ll.DoubleType(), 1), I64))
-        one = code.splat(code.bitcast(bits, ll.DoubleType()), node.lanes)
+        one = _hidden_one(code, node.lanes)
     return code.elementwise("fma", emit(term), one, emit(total))
+
+
+@once_a_block
+def _hidden_one(code: Builder, lanes: int) -> Value:
+    bits = code.conceal(code.bitcast(constant(ll.DoubleType(), 1), I64))
+    return code.splat(code.bitcast(bits, ll.DoubleType()), lanes)
