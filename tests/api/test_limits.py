@@ -106,3 +106,15 @@ def test_a_dropped_function_is_freed_with_its_code():
     kernels.machine_kernel.cache_clear()
     gc.collect()
     assert kernel() is None
+
+
+def test_deeply_nested_tuples_are_refused():
+    x = nested = np.ones(3)
+    for _ in range(5000):
+        nested = nested, nested
+    program = af.jit(lambda a, b=None: af.sum(x))
+    for call in (program, program.specialize, af.sum):
+        with pytest.raises(ValueError, match="nests more than 64 tuples"):
+            call(nested)
+    with pytest.raises(ValueError, match="nests more than 64 tuples"):
+        program(x, b=nested)

@@ -27,8 +27,8 @@ def loops_that_read_the_array(assembly):
 @pytest.mark.parametrize(
     ("function", "dtype", "target", "instruction"),
     [
-        (af.sum, "float32", AVX512, r"vaddpd.*zmm"),
-        (af.sum, "float32", AVX2, r"vaddpd.*ymm"),
+        (af.sum, "float32", AVX512, r"vfmadd\d+pd.*zmm"),
+        (af.sum, "float32", AVX2, r"vfmadd\d+pd.*ymm"),
         (af.sum, "float32", NEON, r"fadd\s+v\d+\.2d"),
         (af.norm2, ml_dtypes.bfloat16, AVX2, r"vfmadd\d+ps.*ymm"),
         (af.max, ml_dtypes.float8_e4m3fn, AVX512, r"vpmaxsb.*zmm"),

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import pickle
 import sys
 import weakref
@@ -104,6 +105,45 @@ def test_a_hit_may_reorder_its_arrays_and_add_numbers():
     for a, number, b in [(1, 7, 2), (3, 7, 4), (5, 8, 6)]:
         assert table.builtin(np.array(a), number, np.array(b)) == [b, number, a, b]
     assert len(table) == 2
+
+
+def test_one_entry_serves_every_value_of_a_number_that_is_passed_on():
+    def prepare(setting, number):
+        return Call(lambda given: (setting, given), [number])
+
+    table = Shortcuts(prepare, Holder, ["content"])
+    numbers = [0.5, -0.0, 2, -1, 2**63 - 1, np.float32(3), np.float32(4)]
+    for setting, number in itertools.product((1000, 7), numbers):
+        assert table.builtin(int(str(setting)), number) == (setting, number)
+    assert len(table) == 6
+
+
+def test_a_number_that_is_both_a_setting_and_an_operand_is_not_generalised():
+    x = np.arange(6).reshape(2, 3)
+    for axis, initial in ((1, 1), (1, 0), (0, 0), (0, 1), (1, 5), (0, 5)):
+        np.testing.assert_array_equal(af.sum(x, axis, initial=initial), x.sum(axis) + initial)
+
+
+def test_numbers_that_change_from_call_to_call():
+    x, out, scale = np.arange(3.0), np.zeros(()), af.jit(lambda x, a, b: x * a + b)
+    for a, b in ((2.0, 3.0), (0.0, -1.0), (2, 3), (3, 3), (-1, 2**40), (np.float32(0.5), 1.0)):
+        np.testing.assert_array_equal(scale(x, a, b), x * a + b)
+        np.testing.assert_array_equal(scale(x, b=b, a=a), x * a + b)
+    with pytest.raises(OverflowError):
+        scale(x, 2, 2**63)
+    for alpha, beta in ((2.0, 1.0), (3.0, 1.0), (4.0, 0.0), (5.0, 2.0)):
+        out[...] = 10 if beta else np.nan
+        assert af.sum(x, alpha=alpha, beta=beta, out=out) == 3 * alpha + 10 * beta
+    for initial in (1, 2, 2**63 + 1):
+        assert af.sum(np.ones(2, "uint64"), initial=initial) == initial + 2
+
+
+@pytest.mark.parametrize("format", ["bfloat16", "mxfp4"])
+def test_each_seed_gives_its_own_bits(format):
+    x = np.linspace(1, 2, 256, dtype="float32")
+    seeds = 1, 2, -1, 2**64 - 1, np.uint64(2**64 - 1), 2**64 + 1, np.int8(2)
+    results = [np.asarray(af.cast(x, format, "stochastic", seed=seed)).tolist() for seed in seeds]
+    assert list(map(results.index, results)) == [0, 1, 2, 2, 2, 0, 1]
 
 
 def test_repeated_calls_with_out_see_its_state():

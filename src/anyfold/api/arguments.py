@@ -11,27 +11,27 @@ from anyfold.api.operands import as_operand
 from anyfold.api.parameters import Weak
 from anyfold.api.program import Geometry
 from anyfold.api.pytorch import is_torch
-from anyfold.api.stored import Array
 from anyfold.api.tensor import Argument, Tensor
+from anyfold.runtime.recall import is_number
 
 _NUMBER_TYPES = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
 
 
-def describe(
-    args: Sequence[Any], *, weak: bool = False
-) -> tuple[list[Argument], list[Array], bool]:
-    """What a plan is chosen by, the arrays that it runs on, and whether any was PyTorch's.
+def describe(args: Sequence[Any], *, weak: bool = False) -> tuple[list[Argument], list[Any], bool]:
+    """What chooses a plan, the arrays and numbers that it takes, and whether any was PyTorch's.
 
     With `weak`, a Python number has no format of its own.
     """
     arguments: list[Argument] = []
-    arrays: list[Array] = []
+    arrays: list[Any] = []
     has_torch = False
     for value in args:
         if type(value) is not np.ndarray:
-            if weak and (held := _NUMBER_TYPES.get(type(value))) is not None:
-                arguments.append((Weak.NUMBER, held, (), ()))
-                arrays.append(np.array(value, held))
+            held = _NUMBER_TYPES.get(type(value)) if weak else None
+            if held is not None or is_number(value):
+                form = None if held is None else Weak.NUMBER
+                arguments.append((form, np.array(value, held).dtype, (), ()))
+                arrays.append(value)
                 continue
             if type(value) is not Tensor:
                 has_torch |= is_torch(value)

@@ -91,7 +91,8 @@ def _prepare_reduction(
     for name in ("alpha", "beta"):
         factor = options.pop(name, None)
         if isinstance(factor, numbers.Real):  # one kernel serves whole factors and others
-            factor = None if name == "beta" and factor == 0 else np.float64(factor)
+            # A call is remembered for any value of a number that it passes on. Not so with beta.
+            factor = float(factor) if name == "alpha" else np.float64(factor) if factor else None
         operands[name] = factor
     if not _SETTINGS.issuperset(options):
         raise TypeError(f"unexpected keyword argument {min(options.keys() - _SETTINGS)!r}")
@@ -108,4 +109,4 @@ def _prepare_reduction(
     call = prepare(build, operands, **settings)
     assert isinstance(call, Call)
     run = call.runner
-    return Call(lambda *arrays: deliver(run(*arrays[:-1]), arrays[-1]), [*call.arrays, out])
+    return Call(lambda *arrays: deliver(run(*arrays[:-1]), arrays[-1]), [*call.operands, out])

@@ -5,8 +5,6 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-import numpy as np
-
 from anyfold import dtypes, ir, ops
 from anyfold.api.calls import prepare
 from anyfold.api.dask import is_dask
@@ -16,6 +14,7 @@ from anyfold.api.specialiser import array_function
 from anyfold.api.tensor import values_of
 from anyfold.dtypes import DTypeLike
 from anyfold.formats import Block
+from anyfold.runtime.recall import is_number
 
 _quantise = jit(ops.cast)
 
@@ -40,7 +39,9 @@ def cast(
     to = dtype if isinstance(dtype, ir.Type) else dtypes.dtype(dtype)  # a TypeVar, in IR
     if not isinstance(seed, numbers.Integral | ir.Expr | None) and not is_array(seed):
         raise TypeError(f"seed= is an integer, not {seed!r:.60}")
-    key: Any = np.uint64(int(seed) % 2**64) if isinstance(seed, numbers.Integral) else seed
+    key: Any = seed
+    if isinstance(seed, numbers.Integral) and not (type(seed) is int and is_number(seed)):
+        key = (int(seed) + 2**63) % 2**64 - 2**63  # one kernel serves all seeds
     mode = {"rounding": rounding, "overflow": overflow}
     if x is None:
         raise TypeError("x must be an array, not None")

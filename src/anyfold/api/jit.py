@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, overload
 from anyfold import dtypes, ir
 from anyfold.api.arguments import describe, geometries
 from anyfold.api.inspection import Kernel
+from anyfold.api.operands import require_shallow
 from anyfold.api.outlines import filled, holds_arrays, is_ir, is_setting, operand_names, outline_of
 from anyfold.api.parameters import Signature, Weak, trace
 from anyfold.api.results import Results
@@ -67,6 +68,7 @@ class Compiled(Specialiser):
 
     def specialize(self, *args: Any, **keywords: Any) -> Kernel:
         """What a call with these arguments would run."""
+        require_shallow((*args, *keywords.values()))
         if (split := self._split(args, keywords)) is None:
             raise TypeError("specialize takes arrays, not IR")
         arguments = describe(split[1], weak=True)[0]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from anyfold.api.pytorch import from_torch, is_torch
 from anyfold.api.stored import Array
 from anyfold.api.tensor import Tensor
 from anyfold.dtypes import DataType
+from anyfold.ir.limits import LimitError
+from anyfold.ir.types import MAX_RANK
 
 
 def as_operand(value: Any) -> Array | Tensor:
@@ -30,6 +34,15 @@ def as_operand(value: Any) -> Array | Tensor:
     if array.dtype.kind == "O":
         raise TypeError(f"expected an array of real numbers of one format, not {value!r:.60}")
     return array
+
+
+def require_shallow(values: Iterable[Any]) -> None:
+    """Refuse tuples that nest too deeply to be taken apart by recursion."""
+    for _ in range(MAX_RANK + 1):
+        if not (tuples := {id(x): x for x in values if isinstance(x, tuple)}):
+            return
+        values = itertools.chain(*tuples.values())
+    raise LimitError(f"an argument nests more than {MAX_RANK} tuples")
 
 
 def adopt(values: tuple[Any, ...], foreign: list[Any]) -> tuple[Any, ...]:

@@ -8,11 +8,13 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from anyfold import datatype, dtypes, ir
 from anyfold.api.arguments import describe, geometries
 from anyfold.api.dask import is_dask
 from anyfold.api.devices import check_target, choose_target
-from anyfold.api.operands import adopt
+from anyfold.api.operands import adopt, require_shallow
 from anyfold.api.parameters import Signature, signature_of
 from anyfold.api.program import Program
 from anyfold.api.pytorch import is_torch, to_torch
@@ -22,6 +24,7 @@ from anyfold.datatype.revisions import revision
 from anyfold.passes.pipeline import Pass
 from anyfold.runtime.dispatch import Dispatcher
 from anyfold.runtime.launcher import Runner
+from anyfold.runtime.recall import is_number
 from anyfold.runtime.shortcuts import Call, Shortcuts
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -64,9 +67,12 @@ class Specialiser:
 
             program_for = functools.partial(self.program, options)
             return Call(functools.partial(call_lazily, program_for, weak=weak), args)
-        arguments, arrays, has_torch = describe(args, weak=weak)
+        arguments, operands, has_torch = describe(args, weak=weak)
         runner = self.runner(revision(), options, *arguments)
-        return Call(then(runner, _all_to_torch) if has_torch else runner, arrays)
+        runner = then(runner, _all_to_torch) if has_torch else runner
+        if numbers := [k for k, operand in enumerate(operands) if is_number(operand)]:
+            runner = functools.partial(_with_numbers_as_arrays, runner, numbers)
+        return Call(runner, operands)
 
     def program(self, options: Hashable, arguments: Sequence[Argument]) -> Program:
         signature = signature_of(arguments)
@@ -105,6 +111,13 @@ def then(runner: Callable[..., Any], function: Callable[[Any], Any]) -> Callable
     return lambda *arrays: function(runner(*arrays))
 
 
+def _with_numbers_as_arrays(runner: Callable[..., Any], places: list[int], *operands: Any) -> Any:
+    arrays = list(operands)
+    for place in places:
+        arrays[place] = np.asarray(arrays[place])
+    return runner(*arrays)
+
+
 def _has_out(args: Sequence[Any], keywords: dict[str, Any]) -> bool:
     """The caller's own `out` is the result, and must not be converted."""
     return "out" in keywords
@@ -121,6 +134,7 @@ def with_shortcuts(
 
     @functools.wraps(prepare)
     def prepare_or_adopt(*args: Any, **keywords: Any) -> Any:
+        require_shallow((*args, *keywords.values()))
         foreign: list[Any] = []
         adopted = args if needs_originals(args, keywords) else adopt(args, foreign)
         if not foreign:

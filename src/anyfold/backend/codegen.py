@@ -174,8 +174,9 @@ class Generator(ir.StmtFunctor):
         return functools.reduce(self.advance, offsets, base), active
 
     def visit_load(self, node: ir.Load) -> Value:
-        if (room := self.rooms.get(node.pointer)) and room.is_awkward(node.offset, node):
-            return room.load(node.offset.value, node.count)
+        room = self.rooms.get(node.pointer)
+        if room and (first := room.awkward_start(node.offset, node)) is not None:
+            return room.load(first, node.count)
         address, active = self.address(node)
         if node.ahead is not None and room is None:
             later = self.advance(address, node.ahead)
@@ -183,8 +184,9 @@ class Generator(ir.StmtFunctor):
         return memory.load(self.code, address, node.of, node.count, active, self.target)
 
     def visit_store(self, node: ir.Store) -> None:
-        if (room := self.rooms.get(node.pointer)) and room.is_awkward(node.offset, node.value):
-            room.store(node.offset.value, self(node.value))
+        room = self.rooms.get(node.pointer)
+        if room and (first := room.awkward_start(node.offset, node.value)) is not None:
+            room.store(first, self(node.value))
             return
         (address, active), dtype, value = self.address(node), node.value.dtype, self(node.value)
         memory.store(self.code, address, dtype, value, active, self.target)

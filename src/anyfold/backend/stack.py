@@ -22,29 +22,29 @@ class Room:
         element = llvm_type(dtypes.uint8 if node.of.is_bool else node.of)
         self.address = code.stack(element, round_up(node.count, self.lanes), target.vector_bytes)
 
-    def is_awkward(self, offset: ir.Expr, value: ir.Expr) -> bool:
-        """Whether the vector `value`, at a known `offset`, is better moved piece by piece."""
+    def awkward_start(self, offset: ir.Expr, value: ir.Expr) -> int | None:
+        """The element at `offset`, if that is known and `value` does not line up with pieces."""
         if not isinstance(offset, ir.IntImm) or value.lanes == 1 or value.dtype is not self.dtype:
-            return False
-        is_aligned = offset.value // self.dtype.itemsize % self.lanes == 0
-        return not is_aligned or value.lanes < self.lanes or value.lanes.bit_count() > 1
+            return None
+        first, count = offset.value // self.dtype.itemsize, value.lanes
+        lines_up = first % self.lanes == count % self.lanes == 0 and count.bit_count() == 1
+        return None if lines_up else first
 
-    def load(self, offset: int, count: int) -> Value:
-        first = offset // self.dtype.itemsize
+    def load(self, first: int, count: int) -> Value:
         pieces = list(map(self._piece, self._starts(first, count)))
         return self.code.resize(self.code.concatenate(pieces), count, first % self.lanes)
 
-    def store(self, offset: int, value: Value) -> None:
-        code, first, count = self.code, offset // self.dtype.itemsize, lanes_of(value)
+    def store(self, first: int, value: Value) -> None:
+        code, count = self.code, lanes_of(value)
         for start in self._starts(first, count):
             places = range(start - first, start - first + self.lanes)
-            new = code.lanes(
-                value, [k if k in range(count) else count for k in places], poison(value.type)
-            )
-            if places[0] < 0 or (places[-1] >= count and first + count < self.count):
-                kept = [n + self.lanes * (k not in range(count)) for n, k in enumerate(places)]
-                new = code.lanes(new, kept, self._piece(start))
-            memory.store(code, self._at(start), self.dtype, new, None, self.target)
+            is_new = [0 <= place < count for place in places]
+            picked = [place if new else count for place, new in zip(places, is_new, strict=True)]
+            piece = code.lanes(value, picked, poison(value.type))
+            if not all(is_new[: self.count - start]):  # padding need not be kept
+                blend = [lane if new else lane + self.lanes for lane, new in enumerate(is_new)]
+                piece = code.lanes(piece, blend, self._piece(start))
+            memory.store(code, self._at(start), self.dtype, piece, None, self.target)
 
     def _starts(self, first: int, count: int) -> range:
         return range(first // self.lanes * self.lanes, first + count, self.lanes)

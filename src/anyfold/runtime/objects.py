@@ -12,7 +12,12 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 from anyfold.runtime.routine import WORD_BYTES, Field, Operand, Record, Routine, Word
 
 _FASTCALL_WITH_KEYWORDS = 0x82
-_NUMPY_API = {"PyArray_Type": 2, "PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+_NUMPY_API = {
+    "PyArray_Type": 2,
+    "PyGenericArrType_Type": 10,
+    "PyArray_Scalar": 60,
+    "PyArray_NewFromDescr": 94,
+}
 
 
 class Object(Record):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anyfold.ir.target import Target
 from anyfold.ir.types import MAX_RANK
 from anyfold.runtime import launcher, objects, system
@@ -18,12 +20,14 @@ BUCKETS = 256
 
 _KEY_WORDS = 512
 _MOST_WORDS_AN_OBJECT = 3 + 2 * MAX_RANK
+_ADDRESS, _NUMBER = range(2)  # a description starts with one of these, or with a type
 _MIXER = 0x2545_F491_4F6C_DD1D
 _TUPLE_FLAG = 1 << 26  # Py_TPFLAGS_TUPLE_SUBCLASS
 
 
 class Entry(NamedTuple):
     key: bytes
+    numbers: tuple[object, ...]  # the value that each must have, or None if the runner takes it
     runner: Callable[..., Any]
     next: Entry | None  # in the same bucket
     named: list[object]  # held, so that the addresses in the key are not reused
@@ -37,6 +41,13 @@ class Table(NamedTuple):
     holder: type
     slots: tuple[str, ...]
     native: type = Runner  # the runners that `recall` executes itself; it calls others
+
+
+def is_number(value: object) -> bool:
+    """Whether a key has only the type of `value`, where that is an argument by itself."""
+    if type(value) is int:
+        return -(2**63) <= value < 2**63
+    return type(value) is float or issubclass(type(value), np.generic)
 
 
 def bucket_of(key: bytes) -> int:
@@ -59,6 +70,7 @@ class _Scan(Record):
     length = Field()
     arrays = Field()
     array_count = Field()
+    numbers = Field()
 
     def put(self, *words: Operand) -> None:
         length = self.length.get()
@@ -80,12 +92,15 @@ class _Scan(Record):
             self.length.set(_KEY_WORDS)
             code.give(0)
 
+    def require_room(self) -> None:
+        self.fail_if(self.length.get() >= _KEY_WORDS - _MOST_WORDS_AN_OBJECT)
+
     def describe(self, value: Word) -> None:
         self.address.routine.call("describe", self.address, value)
 
-    def run(self, runner: Word) -> Word:
-        """Call `runner` on the arrays."""
-        code, call = self.address.routine, (runner, self.arrays.get(), self.array_count.get())
+    def run(self, runner: Word, count: Word) -> Word:
+        """Call `runner` on the first `count` of `arrays`."""
+        code, call = self.address.routine, (runner, self.arrays.get(), count)
         is_native = objects.Object(runner).type.get().equals(self.setting("native"))
         result = code.variable(0)
         with code.when(is_native):
@@ -94,8 +109,56 @@ class _Scan(Record):
             result.set(code.call("PyObject_Vectorcall", *call, 0))
         return result.get()
 
+    def match_numbers(self, wanted: Word) -> Word:
+        """Add to `arrays` the numbers that may differ, and give its length; or -1 if others do."""
+        code = self.address.routine
+        count = code.variable(self.array_count.get())
+        with code.count(0, objects.Sized(wanted).length.get()) as index:
+            given, known = self.numbers.get()[index].get(), objects.item(wanted, index)
+            with code.when(given.differs(known)):
+                is_free = known.equals(code.symbol("_Py_NoneStruct"))
+                with (
+                    code.when(is_free.equals(0)),
+                    code.when(_are_equal_ints(given, known).equals(0)),
+                ):
+                    count.set(-1)
+                    code.leave()
+                self.arrays.get()[count.get()].set(given)
+                count.set(count.get() + is_free)
+        return count.get()
+
     def setting(self, name: str) -> Word:
         return objects.item(self.table.get(), Table._fields.index(name))
+
+
+def _are_equal_ints(a: Word, b: Word) -> Word:
+    """They have one type. Other numbers may be equal and yet differ, as 0.0 and -0.0 do."""
+    code = a.routine
+    equal = code.variable(0)
+    with code.when(objects.Object(a).type.get().equals(code.symbol("PyLong_Type"))):
+        equal.set(code.call("PyLong_AsLongLong", a).equals(code.call("PyLong_AsLongLong", b)))
+    return equal.get()
+
+
+def _integer(value: Word) -> tuple[Word, Word]:
+    """A Python int as a word, and whether it fits one."""
+    code = value.routine
+    overflow = code.variable(0)
+    number = code.call("PyLong_AsLongLongAndOverflow", value, overflow.address)
+    return number, overflow.get().equals(0)
+
+
+def _is_number(value: Word) -> Word:
+    """`is_number`, in machine code."""
+    code, kind = value.routine, objects.Object(value).type.get()
+    is_int = kind.equals(code.symbol("PyLong_Type"))
+    answer = code.variable(kind.equals(code.symbol("PyFloat_Type")))
+    with code.when(is_int):
+        answer.set(_integer(value)[1])
+    with code.when((is_int | answer.get() | kind.equals(code.symbol("PyArray_Type"))).equals(0)):
+        scalar = code.symbol("PyGenericArrType_Type")
+        answer.set(code.call("PyType_IsSubtype", kind, scalar, returns=system.C_INT))
+    return answer.get()
 
 
 def write_recall(target: Target) -> list[Routine]:
@@ -107,10 +170,11 @@ def _write_recall() -> Routine:
     code = Routine("recall", 4)
     owner, *call = code.arguments
     scan = _Scan(code.allocate(_Scan.words).address)
-    key, arrays = (code.allocate(_KEY_WORDS).address for _ in range(2))
+    key, arrays, numbers = (code.allocate(_KEY_WORDS).address for _ in range(3))
     scan.table.set((owner + ModuleType.__basicsize__)[0].get())
     scan.key.set(key)
     scan.arrays.set(arrays)
+    scan.numbers.set(numbers)
 
     scan.met.set(0)
     size = code.call("scan", scan.address, *call)
@@ -124,11 +188,13 @@ def _write_recall() -> Routine:
             code.leave_if(entry.get().equals(code.symbol("_Py_NoneStruct")))
             with code.when(objects.Sized(field("key")).length.get().equals(size)):
                 known = objects.contents(field("key"))
-                with code.when(
-                    code.call("memcmp", key, known, size, returns=system.C_INT).equals(0)
+                differs = code.call("memcmp", key, known, size, returns=system.C_INT)
+                with (
+                    code.when(differs.equals(0)),
+                    code.when((count := scan.match_numbers(field("numbers"))) >= 0),
                 ):
                     # Another thread may clear the table while this one runs.
-                    result = scan.run(runner := objects.hold(field("runner")))
+                    result = scan.run(runner := objects.hold(field("runner")), count)
                     objects.release(runner)
                     code.give(result)
             entry.set(field("next"))
@@ -157,10 +223,18 @@ def _write_scan() -> Routine:
     scan.length.set(1)
     scan.array_count.set(0)
     scan.put(count)
+    next_number = code.variable(scan.numbers.get())
     with code.count(0, count + objects.keyword_count(keywords)) as index:
         with code.when(index >= count):
             scan.describe(objects.item(keywords, index - count))
-        scan.describe(arguments[index].get())
+        scan.require_room()
+        with code.when(is_a_number := _is_number(value := arguments[index].get())):
+            scan.meet(value)
+            scan.put(_NUMBER, objects.Object(value).type.get())
+            next_number.get()[0].set(value)
+            next_number.set(next_number.get() + WORD_BYTES)
+        with code.when(is_a_number.equals(0)):
+            scan.describe(value)
     key, length, mixed = scan.key.get(), scan.length.get(), code.variable(0)
     with code.when(length < _KEY_WORDS):
         with code.count(1, length) as index:
@@ -171,11 +245,11 @@ def _write_scan() -> Routine:
 
 
 def _write_describe() -> Routine:
-    """`describe(scan, value)` adds to the key. Each description starts with a type, or with 0."""
+    """`describe(scan, value)` adds to the key."""
     code = Routine("describe", 2)
     address, value = code.arguments
     scan, kind = _Scan(address), objects.Object(value).type.get()
-    scan.fail_if(scan.length.get() >= _KEY_WORDS - _MOST_WORDS_AN_OBJECT)
+    scan.require_room()
     scan.meet(value)
 
     with code.when(kind.equals(code.symbol("PyArray_Type"))):
@@ -189,8 +263,8 @@ def _write_describe() -> Routine:
         code.give(0)
 
     with code.when(kind.equals(code.symbol("PyLong_Type"))):
-        number = code.call("PyLong_AsLongLongAndOverflow", value, code.allocate().address)
-        with code.when(number.differs(-1)):  # which it is on overflow too
+        number, fits = _integer(value)
+        with code.when(fits):
             scan.put(kind, number)
             code.give(0)
 
@@ -211,5 +285,5 @@ def _write_describe() -> Routine:
             objects.release(part)
         code.give(0)
 
-    scan.put(0, value)
+    scan.put(_ADDRESS, value)
     return code

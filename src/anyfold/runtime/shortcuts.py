@@ -2,9 +2,10 @@
 
 On a thousand elements, choosing the plan in Python takes ten times as long as running it. So a
 JIT-made builtin writes a key for the arguments, finds the plan under it, and runs it on the arrays
-that it met on the way. The key has an array's dtype, shape and strides, an integer's value, the
-items of tuples, and the address of anything else. Only a plan that needs more than those
-arrays in that order, such as numbers or a copy into `out`, goes through a little Python.
+that it met on the way. The key has an array's dtype, shape and strides, the items of tuples, the
+integers in those, and the address of anything else. Of an argument that is a number it has only the
+type, since a plan may serve for any value. Only a plan that needs more than the arrays, such as
+numbers or a copy into `out`, goes through a little Python.
 """
 
 from __future__ import annotations
@@ -29,20 +30,20 @@ _all_shortcuts: weakref.WeakSet[Shortcuts] = weakref.WeakSet()
 
 
 class Call(NamedTuple):
-    """A call whose value is `runner(*arrays)`."""
+    """A call whose value is `runner(*operands)`."""
 
     runner: Callable[..., Any]
-    arrays: Sequence[Any]
+    operands: Sequence[Any]
 
     def run(self) -> Any:
-        return self.runner(*self.arrays)
+        return self.runner(*self.operands)
 
 
 class Shortcuts(ModuleType):
     """Its `builtin` gives what `prepare` does, except that a Call is run, and remembered.
 
-    Which Call it is must depend only on what the key covers. Instances of `holder` are described by
-    the contents of their `slots`.
+    Which Call it is must depend only on what the key covers, and on the numbers that are not passed
+    on as operands. Instances of `holder` are described by the contents of their `slots`.
 
     It is a module because a builtin that belongs to anything else prints and pickles as a method.
     """
@@ -84,45 +85,57 @@ class Shortcuts(ModuleType):
             return call
         key, buckets, opened = met.pop(), self._table.buckets, (np.ndarray, self._table.holder)
         named = [x for x in met if type(x) not in opened and not isinstance(x, tuple)]
-        if key and _cannot_change(named) and (runner := _on_arrays_met(call, met, keywords)):
+        if not (key and _cannot_change(named)):
+            return call.run()
+        numbers = list(filter(recall.is_number, (*args, *keywords.values())))
+        # A number that was given twice may be an operand in one place and a setting in the other.
+        free = [x for x in numbers if _times(x, met) == 1 and _times(x, call.operands)]
+        if runner := _repeater(call, met, free, keywords):
+            wanted = tuple([None if _times(x, free) else x for x in numbers])
             with table_lock:  # so a change is either seen here, or clears the entry later
                 if self._count >= CAPACITY:
                     self.clear()
                 if revision() == began_in:
                     bucket = recall.bucket_of(key)
-                    buckets[bucket] = Entry(key, runner, buckets[bucket], named)
+                    buckets[bucket] = Entry(key, wanted, runner, buckets[bucket], named)
                     self._count += 1
         return call.run()
 
 
-def _on_arrays_met(
-    call: Call, met: list[Any], keywords: dict[str, Any]
+def _repeater(
+    call: Call, met: list[Any], numbers: list[Any], keywords: dict[str, Any]
 ) -> Callable[..., Any] | None:
-    """What repeats `call`, given the arrays that the builtin meets. None if that is not known."""
-    found = [x for x in met if type(x) is np.ndarray]
-    runner, arrays = call
-    if len(found) == len(arrays) and all(map(operator.is_, found, arrays)):
+    """What repeats `call`, given the arrays met and then `numbers`. None if that is not known."""
+    found = [x for x in met if type(x) is np.ndarray] + numbers
+    runner, operands = call
+    if len(found) == len(operands) and all(map(operator.is_, found, operands)):
         # One array under two keywords does not show which of them comes first.
         by_name = next((met[k:] for k, x in enumerate(met) if type(x) is str and x in keywords), [])
         return runner if _are_distinct([x for x in by_name if type(x) is np.ndarray]) else None
     # An array that the runner does not take, such as an axis, was read for values that no key has.
-    if _missing(found, arrays):
+    if _missing(found, operands):
         return None
-    # Those that were not met must have been made from numbers, which the key covers.
-    made = _missing(arrays, found)
-    if not (_are_distinct(found) and all(map(_is_a_number_held, made))):
+    # The other operands must be constants, made from numbers that cannot differ.
+    made = _missing(operands, found)
+    if not (_are_distinct(found) and all(map(_is_a_constant, made))):
         return None
     place = {id(x): k for k, x in enumerate((*found, *made))}
-    order = [place[id(x)] for x in arrays]
+    order = [place[id(x)] for x in operands]
     return lambda *given: runner(*map((given + made).__getitem__, order))
 
 
 def _missing(values: Sequence[Any], among: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple([x for x in values if not any(x is each for each in among)])
+    return tuple([x for x in values if not _times(x, among)])
 
 
-def _is_a_number_held(value: Any) -> bool:
-    return type(value) is np.ndarray and value.ndim == 0 and value.flags.owndata
+def _times(value: Any, among: Sequence[Any]) -> int:
+    return sum([value is each for each in among])
+
+
+def _is_a_constant(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.ndim == 0 and value.flags.owndata
+    return recall.is_number(value)
 
 
 def _are_distinct(values: list[Any]) -> bool:

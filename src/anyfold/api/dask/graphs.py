@@ -65,8 +65,8 @@ def _describe(args: Sequence[Any], weak: bool) -> Iterator[tuple[Any, Argument]]
     distinct = itertools.count(2)
     for value in args:
         if weak and type(value) in (int, float):
-            (argument,), (array,), _ = describe([value], weak=True)
-            yield array, argument
+            (argument,), _, _ = describe([value], weak=True)
+            yield np.asarray(value), argument
             continue
         array = as_lazy(value) if is_dask(value) else as_chunk(value)
         if any(map(math.isnan, array.shape)):
