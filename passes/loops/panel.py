@@ -16,16 +16,15 @@ from anyfold.passes.loops.rows import Row, Rows
 class Panel(Rows):
     """`count` neighbouring rows, from the one with these `counters` on.
 
-    Work that is done once a row gets a lane for each row.
+    Work that is done once a row gets a lane for each row, `lanes` at a time.
     """
 
     def __init__(self, frame: Frame, counters: Sequence[Index], count: Index, widest: int) -> None:
         super().__init__(frame)
         self.counters, self.count, self.widest = counters, count, widest
-        self.lanes = widths.modest_lanes(frame.target)  # for work that is done once a row
-        self.capacity = max(widest, self.lanes)
-        if isinstance(count, int):
-            self.lanes = min(self.lanes, ceil_power_of_two(count))
+        modest = widths.modest_lanes(frame.target)
+        self.capacity = max(widest, modest)
+        self.lanes = min(modest, ceil_power_of_two(count)) if isinstance(count, int) else modest
 
     def row(self, slot: Index) -> Row:
         return Row(self.frame, [*self.counters[:-1], plus(self.counters[-1], slot)], slot)

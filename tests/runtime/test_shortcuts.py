@@ -78,6 +78,37 @@ def test_calls_that_share_a_bucket_are_all_remembered():
     assert list(map(call, numbers)) == list(map(call, numbers)) == numbers
 
 
+def test_the_first_call_leaves_a_builtin_its_hash():
+    call = Shortcuts(lambda: 1, Holder, ["content"], name="unused").builtin
+    known = {call}
+    assert call() == call.__call__() == 1 and call in known
+
+
+def test_a_subclass_of_compiled_can_wrap_its_call():
+    class Doubled(af.Compiled):
+        def __call__(self, x):
+            return 2 * super().__call__(x)
+
+    assert Doubled(lambda x: x + 1)(np.array(3)) == 8
+
+
+@pytest.mark.parametrize("seed", [np.int64(2), 2**64 + 2])
+def test_a_seed_is_not_taken_for_an_equal_scale(seed):
+    x = np.linspace(1, 2, 256, dtype="float32")
+    for scale in (2, 3):
+        got = af.cast(x, "nvfp4", "stochastic", seed=seed, tensor_scale=scale)
+        expected = af.cast(x, "nvfp4", "stochastic", seed=np.array(2), tensor_scale=scale)
+        np.testing.assert_array_equal(np.asarray(got), np.asarray(expected))
+
+
+def test_another_librarys_array_may_be_a_keyword():
+    torch = pytest.importorskip("torch")
+    assert af.sum(np.ones((2, 3)), axis=torch.tensor(1)).tolist() == [3, 3]
+    weights = torch.ones(3)
+    is_original = af.jit(lambda x, w: x + (w is weights), static="w")
+    assert is_original(np.zeros(1), w=weights) == 1
+
+
 def test_an_array_function_looks_like_any_other():
     assert af.sum.__qualname__ == "sum" and af.sum.__doc__.startswith("The sum.")
     assert all(pickle.loads(pickle.dumps(each)) is each for each in (af.sum, af.cast))

@@ -1,4 +1,4 @@
-"""Takes a call's arguments apart: into what chooses its plan, and the arrays that it runs on."""
+"""Takes a call's arguments apart: into what chooses its plan, and the operands that it runs on."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def describe(args: Sequence[Any], *, weak: bool = False) -> tuple[list[Argument]
     With `weak`, a Python number has no format of its own.
     """
     arguments: list[Argument] = []
-    arrays: list[Any] = []
+    operands: list[Any] = []
     has_torch = False
     for value in args:
         if type(value) is not np.ndarray:
@@ -31,18 +31,18 @@ def describe(args: Sequence[Any], *, weak: bool = False) -> tuple[list[Argument]
             if held is not None or is_number(value):
                 form = None if held is None else Weak.NUMBER
                 arguments.append((form, np.array(value, held).dtype, (), ()))
-                arrays.append(value)
+                operands.append(value)
                 continue
             if type(value) is not Tensor:
                 has_torch |= is_torch(value)
                 value = as_operand(value)
             if isinstance(value, Tensor):
                 arguments.append(value.argument)
-                arrays += value.arrays
+                operands += value.arrays
                 continue
         arguments.append((None, value.dtype, value.shape, value.strides))
-        arrays.append(value)
-    return arguments, arrays, has_torch
+        operands.append(value)
+    return arguments, operands, has_torch
 
 
 def geometries(arguments: Sequence[Argument]) -> list[Geometry]:

@@ -88,12 +88,12 @@ def _prepare_reduction(
     operands["where"] = options.pop("where", None)
     operands["initial"] = options.pop("initial", None)
     out = options.pop("out", None)
-    for name in ("alpha", "beta"):
-        factor = options.pop(name, None)
-        if isinstance(factor, numbers.Real):  # one kernel serves whole factors and others
-            # A call is remembered for any value of a number that it passes on. Not so with beta.
-            factor = float(factor) if name == "alpha" else np.float64(factor) if factor else None
-        operands[name] = factor
+    alpha, beta = options.pop("alpha", None), options.pop("beta", None)
+    if isinstance(alpha, numbers.Real) and not isinstance(alpha, float):
+        alpha = np.float64(alpha)  # one kernel serves whole factors and others
+    if isinstance(beta, numbers.Real):  # a copy, as the call does not serve for every value
+        beta = np.float64(beta) if beta else None
+    operands |= {"alpha": alpha, "beta": beta}
     if not _SETTINGS.issuperset(options):
         raise TypeError(f"unexpected keyword argument {min(options.keys() - _SETTINGS)!r}")
     settings |= options

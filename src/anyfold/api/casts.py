@@ -5,6 +5,8 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+import numpy as np
+
 from anyfold import dtypes, ir, ops
 from anyfold.api.calls import prepare
 from anyfold.api.dask import is_dask
@@ -41,7 +43,7 @@ def cast(
         raise TypeError(f"seed= is an integer, not {seed!r:.60}")
     key: Any = seed
     if isinstance(seed, numbers.Integral) and not (type(seed) is int and is_number(seed)):
-        key = (int(seed) + 2**63) % 2**64 - 2**63  # one kernel serves all seeds
+        key = np.uint64(int(seed) % 2**64).view(np.int64)  # an int's dtype, and so its kernel
     mode = {"rounding": rounding, "overflow": overflow}
     if x is None:
         raise TypeError("x must be an array, not None")

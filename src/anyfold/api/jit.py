@@ -58,7 +58,8 @@ class Compiled(Specialiser):
         if unknown := self._static - self.__signature__.parameters.keys():
             raise ValueError(f"{self.__name__} has no parameter {min(unknown)!r} to make static")
         self._static_places = {*self._static, *map(self._place, self._static)}
-        self.__call__ = with_shortcuts(self.prepare_call, self._has_static_array)
+        call = with_shortcuts(self.prepare_call, self._has_static_array)
+        vars(Compiled)["__call__"].__set__(self, call)  # a subclass's method may hide the slot
 
     def prepare_call(self, /, *args: Any, **keywords: Any) -> Any:
         """The Call for these arguments; or, for IR, the function's value."""
@@ -88,7 +89,8 @@ class Compiled(Specialiser):
 
     def _has_static_array(self, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
         """PyTorch's tensors are hashable, so one may be static, and is then passed as it is."""
-        static = (value for place, value in enumerate(args) if place in self._static_places)
+        given = (*enumerate(args), *keywords.items())
+        static = (value for place, value in given if place in self._static_places)
         return bool(self._static) and any(map(holds_arrays, static))
 
     def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Split | None:

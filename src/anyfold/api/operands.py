@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -36,13 +34,13 @@ def as_operand(value: Any) -> Array | Tensor:
     return array
 
 
-def require_shallow(values: Iterable[Any]) -> None:
+def require_shallow(values: tuple[Any, ...], depth: int = 0) -> None:
     """Refuse tuples that nest too deeply to be taken apart by recursion."""
-    for _ in range(MAX_RANK + 1):
-        if not (tuples := {id(x): x for x in values if isinstance(x, tuple)}):
-            return
-        values = itertools.chain(*tuples.values())
-    raise LimitError(f"an argument nests more than {MAX_RANK} tuples")
+    if depth > MAX_RANK:
+        raise LimitError(f"an argument nests more than {MAX_RANK} tuples")
+    for value in values:
+        if isinstance(value, tuple):
+            require_shallow(value, depth + 1)
 
 
 def adopt(values: tuple[Any, ...], foreign: list[Any]) -> tuple[Any, ...]:

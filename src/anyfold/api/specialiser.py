@@ -134,12 +134,14 @@ def with_shortcuts(
 
     @functools.wraps(prepare)
     def prepare_or_adopt(*args: Any, **keywords: Any) -> Any:
-        require_shallow((*args, *keywords.values()))
+        require_shallow(values := (*args, *keywords.values()) if keywords else args)
         foreign: list[Any] = []
-        adopted = args if needs_originals(args, keywords) else adopt(args, foreign)
+        values = values if needs_originals(args, keywords) else adopt(values, foreign)
         if not foreign:
             return prepare(*args, **keywords)
-        result = call(*adopted, **keywords)
+        if keywords:
+            keywords = dict(zip(keywords, values[len(args) :], strict=True))
+        result = call(*values[: len(args)], **keywords)
         return _all_to_torch(result) if any(map(is_torch, foreign)) else result
 
     call = Shortcuts(prepare_or_adopt, Tensor, ("argument", "arrays"), **shown).builtin

@@ -105,7 +105,9 @@ def library() -> jit.Library:
 
 @functools.cache
 def _launch() -> Callable[..., Any]:
-    return objects.define("launch", library()["launch"]).builtin()
+    launch = objects.builtin(None, "launch")
+    objects.redirect(launch, library()["launch"])
+    return launch
 
 
 def write_launcher(target: Target) -> list[Routine]:
@@ -115,7 +117,7 @@ def write_launcher(target: Target) -> list[Routine]:
 def _write_launch() -> Routine:
     """The builtin `launch(runner, *arrays)`."""
     code = Routine("launch", 4)
-    _, arguments, count, _ = code.arguments
+    arguments, count, _ = objects.call_of(code)
     with code.count(1, count) as index:
         types = objects.Object(arguments[index].get()).type.get(), code.symbol("PyArray_Type")
         with code.when(code.call("PyType_IsSubtype", *types, returns=system.C_INT).equals(0)):

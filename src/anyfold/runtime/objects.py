@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from anyfold.runtime.routine import WORD_BYTES, Field, Operand, Record, Routine, Word
 
-_FASTCALL_WITH_KEYWORDS = 0x82
+_TAKES_TUPLE_AND_DICT = 0x3  # METH_VARARGS | METH_KEYWORDS
 _NUMPY_API = {
     "PyArray_Type": 2,
     "PyGenericArrType_Type": 10,
@@ -33,6 +34,14 @@ class Sized(Object):
 
 class List(Sized):
     items = Field()
+
+
+class Builtin(Object):
+    definition = Field()
+    owner = Field()
+    module = Field()
+    weak_references = Field()
+    vectorcall = Field()
 
 
 class Array(Object):
@@ -66,9 +75,7 @@ def keep_forever(value: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
-class Definition(ctypes.Structure):
-    """A PyMethodDef. Its C `function(self, arguments, count, keywords)` returns null to raise."""
-
+class _PyMethodDef(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("function", ctypes.c_void_p),
@@ -76,20 +83,34 @@ class Definition(ctypes.Structure):
         ("doc", ctypes.c_char_p),
     )
 
-    def builtin(self, owner: object = None, module: str | None = None) -> Callable[..., Any]:
-        """A builtin whose `function` gets `owner` for its self."""
-        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
-        make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-        function: Callable[..., Any] = make(ctypes.addressof(self), owner, module)
-        return function
-
 
 @functools.cache
-def define(name: str, address: int, doc: str = "") -> Definition:
+def _definition(name: str, doc: str) -> int:
     """It is never freed, because builtins read theirs even as they are collected."""
-    definition = Definition(name.encode(), address, _FASTCALL_WITH_KEYWORDS, doc.encode())
+    call = address_of("PyObject_Call")
+    definition = _PyMethodDef(name.encode(), call, _TAKES_TUPLE_AND_DICT, doc.encode())
     keep_forever(definition)
-    return definition
+    return ctypes.addressof(definition)
+
+
+def builtin(owner: object, name: str, doc: str = "", module: str = __name__) -> Callable[..., Any]:
+    """A builtin that calls `owner`, until it is redirected."""
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
+    make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    function: Callable[..., Any] = make(_definition(name, doc), owner, module)
+    return function
+
+
+def redirect(function: Callable[..., Any], address: int) -> None:
+    """Have a builtin run the routine at `address`, which reads its `call_of`, and keep its hash."""
+    place = id(function) + Builtin.vectorcall.index * WORD_BYTES
+    ctypes.c_void_p.from_address(place).value = address
+
+
+def call_of(code: Routine) -> tuple[Word, Word, Word]:
+    """The arguments, count and keywords of a routine that Python calls. It gives null to raise."""
+    _, arguments, count, keywords = code.arguments
+    return arguments, count & sys.maxsize, keywords  # the top bit is a flag
 
 
 def hold(value: Word) -> Word:

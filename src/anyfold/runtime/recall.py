@@ -27,7 +27,7 @@ _TUPLE_FLAG = 1 << 26  # Py_TPFLAGS_TUPLE_SUBCLASS
 
 class Entry(NamedTuple):
     key: bytes
-    numbers: tuple[object, ...]  # the value that each must have, or None if the runner takes it
+    numbers: tuple[object, ...]  # for each, None if it is free, or else the value it is pinned to
     runner: Callable[..., Any]
     next: Entry | None  # in the same bucket
     named: list[object]  # held, so that the addresses in the key are not reused
@@ -68,7 +68,7 @@ class _Scan(Record):
     met = Field()  # a list that gets each object; or null, as it is on the way to a hit
     key = Field()
     length = Field()
-    arrays = Field()
+    arrays = Field()  # with room after them for the free numbers
     array_count = Field()
     numbers = Field()
 
@@ -110,7 +110,7 @@ class _Scan(Record):
         return result.get()
 
     def match_numbers(self, wanted: Word) -> Word:
-        """Add to `arrays` the numbers that may differ, and give its length; or -1 if others do."""
+        """Add to `arrays` the free numbers, and give its length; or -1 if a pinned one differs."""
         code = self.address.routine
         count = code.variable(self.array_count.get())
         with code.count(0, objects.Sized(wanted).length.get()) as index:
@@ -166,9 +166,9 @@ def write_recall(target: Target) -> list[Routine]:
 
 
 def _write_recall() -> Routine:
-    """The C function of a builtin whose owner is a module, with a Table in its first slot."""
+    """The code of a builtin whose owner is a module, with a Table in its first slot."""
     code = Routine("recall", 4)
-    owner, *call = code.arguments
+    owner, call = objects.Builtin(code.arguments[0]).owner.get(), objects.call_of(code)
     scan = _Scan(code.allocate(_Scan.words).address)
     key, arrays, numbers = (code.allocate(_KEY_WORDS).address for _ in range(3))
     scan.table.set((owner + ModuleType.__basicsize__)[0].get())

@@ -42,8 +42,10 @@ class Call(NamedTuple):
 class Shortcuts(ModuleType):
     """Its `builtin` gives what `prepare` does, except that a Call is run, and remembered.
 
-    Which Call it is must depend only on what the key covers, and on the numbers that are not passed
-    on as operands. Instances of `holder` are described by the contents of their `slots`.
+    A number that `prepare` passes on, as the same object, is *free*: the Call serves for any value
+    of it. Others are *pinned* to their values. So the Call must depend only on the key and on
+    pinned numbers, and an operand that `prepare` works out must be a new object, as a small int is
+    not. Instances of `holder` are described by the contents of their `slots`.
 
     It is a module because a builtin that belongs to anything else prints and pickles as a method.
     """
@@ -63,13 +65,12 @@ class Shortcuts(ModuleType):
         assert all(type(getattr(holder, slot)) is MemberDescriptorType for slot in slots)
         self._prepare, self._count = prepare, 0
         self._table = Table([None] * recall.BUCKETS, self._on_miss, holder, tuple(slots))
-        # Until `recall` is compiled, the builtin only calls this object.
-        self._definition = objects.define(name, objects.address_of("PyObject_Vectorcall"), doc)
-        self.builtin = self._definition.builtin(self, prepare.__module__)
+        self.builtin = objects.builtin(self, name, doc, prepare.__module__)
         _all_shortcuts.add(self)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        self._definition.function = recall.address()
+        """The builtin's first call, which is the time to compile it."""
+        objects.redirect(self.builtin, recall.address())
         return self.builtin(*args, **keywords)
 
     def __len__(self) -> int:
@@ -89,7 +90,7 @@ class Shortcuts(ModuleType):
             return call.run()
         numbers = list(filter(recall.is_number, (*args, *keywords.values())))
         # A number that was given twice may be an operand in one place and a setting in the other.
-        free = [x for x in numbers if _times(x, met) == 1 and _times(x, call.operands)]
+        free = [x for x in numbers if _times(x, met) == _times(x, call.operands) == 1]
         if runner := _repeater(call, met, free, keywords):
             wanted = tuple([None if _times(x, free) else x for x in numbers])
             with table_lock:  # so a change is either seen here, or clears the entry later
