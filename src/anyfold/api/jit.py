@@ -89,9 +89,10 @@ class Compiled(Specialiser):
 
     def _has_static_array(self, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
         """PyTorch's tensors are hashable, so one may be static, and is then passed as it is."""
+        if not self._static:
+            return False
         given = (*enumerate(args), *keywords.items())
-        static = (value for place, value in given if place in self._static_places)
-        return bool(self._static) and any(map(holds_arrays, static))
+        return any(holds_arrays(value) for place, value in given if place in self._static_places)
 
     def _split(self, args: Sequence[Any], keywords: dict[str, Any]) -> _Split | None:
         """The options and the run-time operands of a call; or None if it is a call on IR.

@@ -61,7 +61,7 @@ def add_in_multiplier(
 ) -> Value | None:
     """The value of `node`, if it adds loaded float32s, or their products, to float64s.
 
-    Many x86 processors convert in the units that add, while those that multiply have little to do.
+    Zen 5, for one, converts in the units that add, while those that multiply have little to do.
     `term * 1 + total` gives the same bits there, provided that LLVM cannot see the 1.
     """
     match node:

@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A hash table. Making an integer to look up in a dict would take as long as all the rest."""
+    """A hash table. A dict would need a new integer for each lookup."""
 
     buckets: list[Entry | None]
     on_miss: Callable[..., Any]
